@@ -1,0 +1,7 @@
+version: v2
+modules:
+  - path: protocol/proto
+lint:
+  use: [BASIC]
+breaking:
+  use: [FILE]

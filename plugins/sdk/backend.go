@@ -1,0 +1,45 @@
+// Package sdk serves a backend, and launches one. A backend is a child process
+// of the agent or the CLI that fills any of three roles: Discoverer, Inspector
+// and Runner. It holds no state that matters: it may be killed and started
+// again between any two calls.
+package sdk
+
+import (
+	"context"
+
+	"github.com/sched/sched/protocol/backendv1"
+)
+
+// Backend is what every backend implements. Its roles are further interfaces.
+type Backend interface {
+	// Describe gives the backend's name and its profiles of modelled device.
+	Describe() *backendv1.DescribeResponse
+}
+
+// Discoverer finds devices.
+type Discoverer interface {
+	// Discover sends the whole inventory at once, and again whenever it
+	// changes. It may return when nothing can change any more.
+	Discover(ctx context.Context, req *backendv1.DiscoverRequest, send func(*backendv1.Inventory) error) error
+}
+
+// Inspector turns a plan into demands, capacity and files. It needs no device.
+type Inspector interface {
+	Inspect(context.Context, *backendv1.InspectRequest) (*backendv1.InspectResponse, error)
+}
+
+// Runner runs tasks. The agent starts the command that Prepare answers with,
+// as the job's user, and owns its processes, log and exit code.
+type Runner interface {
+	Prepare(context.Context, *backendv1.PrepareRequest) (*backendv1.PrepareResponse, error)
+	Collect(context.Context, *backendv1.CollectRequest) (*backendv1.CollectResponse, error)
+}
+
+// Worker is for a Runner whose tasks run in its own executable. Its Prepare
+// answers with StartWorker, and its Collect with CollectWorker.
+type Worker interface {
+	// Work runs one task, in a process of the job's user. ctx ends at the stop
+	// signal. What it prints is the task's log. A report returned beside an
+	// error is still collected.
+	Work(context.Context, *backendv1.PrepareRequest) (*backendv1.CollectResponse, error)
+}
