@@ -49,7 +49,7 @@ var branches = inherit([]*Branch{
 })
 
 // oddReleases have layouts that differ from the rest of their branch in a way that matters.
-var oddReleases = []string{"535.43.02", "550.40.07"}
+var oddReleases = []string{"550.40.07"}
 
 func inherit(rows []*Branch) []*Branch {
 	for i := 1; i < len(rows); i++ {

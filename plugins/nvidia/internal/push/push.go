@@ -112,8 +112,15 @@ func (b Buffer) Launch(qmd uint64, action uint32) Buffer {
 
 // Release writes the payload and then the card's time in nanoseconds, 8 bytes each, once all earlier work has ended.
 func (b Buffer) Release(address, payload uint64) Buffer {
+	return b.release(address, payload, AfterIdle)
+}
+
+// Stamp writes a payload of zero and the card's time at once, without the cost of waiting for idle.
+func (b Buffer) Stamp(address uint64) Buffer { return b.release(address, 0, 0) }
+
+func (b Buffer) release(address, payload uint64, flags uint32) Buffer {
 	return b.Methods(SubHost, SemaphoreAddress, uint32(address), high(address), uint32(payload), high(payload),
-		Release|AfterIdle|Payload64|Timestamped)
+		Release|Payload64|Timestamped|flags)
 }
 
 // Copy moves bytes with the copy engine, which then writes a 32-bit payload to a semaphore.
