@@ -1,0 +1,115 @@
+package shim
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sched/sched/agent/internal/cgroup"
+)
+
+// formatVersion covers the files of a task, the lease and the orders to a shim.
+const formatVersion = 1
+
+const (
+	claimFile   = "task.json"
+	processFile = "process.json"
+	controlFile = "control"
+	aliveFile   = "alive"
+	exitFile    = "exit.json"
+	draftSuffix = ".draft"
+)
+
+// markName is the variable by which a task's processes are found if its shim dies.
+const markName = "SCHED_TASK_MARK"
+
+var errNewerFormat = errors.New("it was written by a newer sched; upgrade this agent")
+
+// LogPath is the file that takes the output of a task that was given no files of its own.
+func LogPath(dir string) string { return filepath.Join(dir, "log") }
+
+// A claim is on disk before a task starts, and is never taken back once it may have.
+type claim struct {
+	StartedAt time.Time    `json:"started_at"`
+	Boot      string       `json:"boot"`
+	Mark      string       `json:"mark"`
+	Cgroup    cgroup.Group `json:"cgroup"`
+}
+
+func (c claim) variable() string { return markName + "=" + c.Mark }
+
+var bootID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+})
+
+type versioned[T any] struct {
+	Version int `json:"version"`
+	Content T   `json:"content"`
+}
+
+func encode[T any](content T) []byte {
+	text, err := json.Marshal(versioned[T]{formatVersion, content})
+	if err != nil {
+		panic(err) // the types are ours, and hold only plain values
+	}
+	return append(text, '\n')
+}
+
+func load[T any](path string) (content T, err error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return content, err
+	}
+	var file versioned[json.RawMessage]
+	if err := json.Unmarshal(text, &file); err != nil {
+		return content, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	if file.Version > formatVersion {
+		return content, fmt.Errorf("%s has format %d, not %d: %w", path, file.Version, formatVersion, errNewerFormat)
+	}
+	if err := json.Unmarshal(file.Content, &content); err != nil {
+		return content, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return content, nil
+}
+
+// reserveExit takes the disk block for the exit file early, as the task's log may fill the disk.
+func reserveExit(dir string) {
+	_ = os.WriteFile(filepath.Join(dir, exitFile+draftSuffix), []byte("\n"), 0o600) // saveExit reports what matters
+}
+
+func saveExit(dir string, exit Exit) error {
+	path := filepath.Join(dir, exitFile)
+	f, err := os.OpenFile(path+draftSuffix, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	text := encode(exit)
+	_, err = f.Write(text)
+	if err := errors.Join(err, f.Truncate(int64(len(text))), f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(path+draftSuffix, path); err != nil {
+		return err
+	}
+	return syncFolder(dir)
+}
+
+// syncClaim keeps a task from running again after a power cut. The claim's name is enough.
+func syncClaim(dir string) error {
+	return errors.Join(syncFolder(dir), syncFolder(filepath.Dir(dir)))
+}
+
+func syncFolder(dir string) error {
+	f, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
