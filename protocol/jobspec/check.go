@@ -175,7 +175,7 @@ func checkBundle(b *schedv1.Blob) error {
 func checkOutput(o *schedv1.Output) error {
 	switch name := o.GetName(); {
 	case !filepath.IsLocal(name):
-		return fmt.Errorf("%s is not inside the job's folder; give a relative path without ..", quote(name))
+		return fmt.Errorf("%s is not inside the job's folder; give a relative path that stays within it", quote(name))
 	case !doublestar.ValidatePattern(name):
 		return fmt.Errorf("%s is not a valid pattern; close its [ or {, or put \\ before it", quote(name))
 	}

@@ -39,8 +39,8 @@ func Complete(s *schedv1.JobSpec) error {
 
 func checkSize(s *spec) error {
 	if size := proto.Size(s); size > maxSpecBytes {
-		return fmt.Errorf("the job takes %s, more than the limit of %s; move long scripts and values into files",
-			FormatBytes(uint64(size)), FormatBytes(maxSpecBytes))
+		return fmt.Errorf("the job takes %d bytes, more than the limit of %s; move long scripts and values into files",
+			size, FormatBytes(maxSpecBytes))
 	}
 	return nil
 }

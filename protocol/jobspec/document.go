@@ -1,6 +1,7 @@
 package jobspec
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +26,7 @@ var (
 	errTooDeep = fmt.Errorf("lists and keys nest more than %d deep", maxDepth)
 
 	newlines    = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	jsonEscape  = regexp.MustCompile(`(?i)\\ud[89ab]\w\w\\ud[c-f]\w\w|\\.`)
 	documentEnd = regexp.MustCompile(`\n(---|\.\.\.)(\s|$)`)
 )
 
@@ -51,6 +53,9 @@ func readDocument(name string, raw []byte) (*document, error) {
 		return nil, fmt.Errorf("%s:%d: this line is not plain text in UTF-8; save the file as UTF-8, without control characters",
 			name, 1+strings.Count(d.text[:at], "\n"))
 	}
+	if json.Valid(decoded) {
+		d.text = jsonEscape.ReplaceAllStringFunc(d.text, yamlEscape)
+	}
 	roots, err := parseYAML(d.text)
 	switch {
 	case err != nil:
@@ -70,6 +75,15 @@ func readDocument(name string, raw []byte) (*document, error) {
 // breaks that YAML counts but editors do not.
 func notText(r rune) bool {
 	return r == utf8.RuneError || r < ' ' && r != '\n' && r != '\t' || r >= 0x7f && r < 0xa0 || r == '\u2028' || r == '\u2029'
+}
+
+// yamlEscape rewrites the one escape of JSON that YAML lacks: a surrogate pair.
+func yamlEscape(escape string) string {
+	var character string
+	if len(escape) == 2 || json.Unmarshal([]byte(`"`+escape+`"`), &character) != nil {
+		return escape
+	}
+	return fmt.Sprintf(`\U%08X`, []rune(character)[0])
 }
 
 // parseYAML returns the first two documents that are not empty.
@@ -113,8 +127,10 @@ func (d *document) syntaxError(err error) error {
 		return fmt.Errorf("%s:%d: %w", d.name, number, errTooDeep)
 	case strings.Contains(indent, "\t"):
 		message = "this line is indented with a tab; use spaces"
-	case strings.Contains(line, "\u00a0"):
-		message += "; this line holds a no-break space, so type its spaces again"
+	case strings.HasPrefix(line, "```"):
+		message = "this line is a Markdown fence; remove it"
+	case strings.Contains(line+lines[max(number-2, 0)], "\u00a0"):
+		message += "; there is a no-break space on this line or the one before, so type their spaces again"
 	case strings.ContainsAny(line, "{*") || strings.Count(line, ": ") > 1:
 		message += `; put quotes around a value that holds "{", "*" or ": "`
 	}
@@ -132,7 +148,7 @@ func (d *document) audit(at *yaml.Node, depth int) error {
 		return d.errorAt(at, errTooDeep)
 	case d.values > maxValues || d.bytes > maxFileBytes:
 		return d.errorAt(at, fmt.Errorf("with its aliases expanded, the file holds more than %d values or %s", maxValues, FormatBytes(maxFileBytes)))
-	case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
+	case n.Tag == "!" || n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
 		return d.errorAt(at, fmt.Errorf(`YAML takes %s for a tag; put quotes around a value that starts with "!"`, quote(n.Tag)))
 	}
 	seen := map[string]int{}

@@ -171,7 +171,7 @@ func either(first, second string) func(string) (bool, error) {
 
 func between(least, most int64) func(string) (int64, error) {
 	return func(text string) (int64, error) {
-		n, err := strconv.ParseInt(text, 10, 64)
+		n, err := strconv.ParseInt(plainNumber(text), 10, 64)
 		if err != nil || n < least || n > most {
 			return 0, fmt.Errorf("%s is not a whole number from %d to %d", quote(text), least, most)
 		}

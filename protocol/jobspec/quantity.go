@@ -18,6 +18,7 @@ const (
 
 var (
 	numberForm = regexp.MustCompile(`^` + decimal + `$`)
+	floatForm  = regexp.MustCompile(`^-?\d{1,10}(\.0+|(\.\d{1,9})?[eE][+-]?\d{1,2})$`)
 	sizeForm   = regexp.MustCompile(`^` + decimal + `\pZ*(?:([kmgtpe])(i?)(b?)|b|bytes?)$`)
 	periodForm = regexp.MustCompile(`^` + decimal + `\pZ*([a-z]+)\pZ*`)
 	clockForm  = regexp.MustCompile(`^(?:(\d{1,9})-)?(\d{1,9}):([0-5]\d):([0-5]\d)$`)
@@ -31,6 +32,14 @@ var timeUnits = map[string]time.Duration{
 	"h": time.Hour, "hr": time.Hour, "hrs": time.Hour, "hour": time.Hour, "hours": time.Hour,
 	"d": day, "day": day, "days": day,
 	"w": 7 * day, "week": 7 * day, "weeks": 7 * day,
+}
+
+// plainNumber undoes what JSON writers do to numbers: "2.0" is 2, and "5E-01" is 0.5.
+func plainNumber(text string) string {
+	if n, err := strconv.ParseFloat(text, 64); err == nil && floatForm.MatchString(text) {
+		return strconv.FormatFloat(n, 'f', -1, 64)
+	}
+	return text
 }
 
 // scale multiplies a decimal number by a unit without losing a digit, and
@@ -128,6 +137,7 @@ func parseMemory(text string) (uint64, error) {
 }
 
 func parseThousandths(text string, most uint64) (uint32, error) {
+	text = plainNumber(text)
 	if !numberForm.MatchString(text) {
 		return 0, fmt.Errorf("%s is not a number such as 8 or 0.25", quote(text))
 	}
