@@ -142,8 +142,10 @@ func (c *client) attach(u *undo, dev *device) (err error) {
 
 // describe learns what a card is, and whether the direct path can use it.
 func (c *client) describe(dev *device) error {
+	// The probes for MIG and confidential computing only put a name to a refusal that would come
+	// later anyway, so a driver may decline them.
 	mig, err := c.queryInline(dev, abi.GetGPUInfo, "gpuInfoList", abi.GPUMIGMode)
-	if err != nil && statusOf(err) != abi.Unsupported {
+	if err != nil && statusOf(err) == abi.OK {
 		return err
 	}
 	if err == nil && (mig[0] == abi.MIGEnabled || mig[0] == abi.MIGDisablePending) {
@@ -221,7 +223,7 @@ func (c *client) checkClasses(dev *device) error {
 	return nil
 }
 
-// checkConfidential asks whether the card encrypts its channels. A driver that cannot say does not.
+// checkConfidential asks whether the card encrypts its channels.
 func (c *client) checkConfidential(dev *device) (err error) {
 	var u undo
 	defer func() { err = errors.Join(err, u.unwind()) }()
@@ -230,7 +232,7 @@ func (c *client) checkConfidential(dev *device) (err error) {
 	if err == nil {
 		m, err = c.control(object, abi.GetCapabilities, nil)
 	}
-	if s := statusOf(err); s == abi.BadClass || s == abi.Unsupported {
+	if statusOf(err) != abi.OK {
 		return nil
 	}
 	if err == nil && m.Get("ccFeature") != 0 {

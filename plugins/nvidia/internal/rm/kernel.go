@@ -57,6 +57,9 @@ func (h *Host) Load(p Program) (*Kernel, error) {
 			p.Name, len(image), free, h.program.Bytes)
 	}
 	h.programUsed += uint64(copy(h.program.bytes[h.programUsed:], image))
+	if h.prepared != nil {
+		h.prepared.warm = false // the card may have fetched ahead into what is now code
+	}
 	return k, nil
 }
 

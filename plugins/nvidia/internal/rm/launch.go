@@ -195,7 +195,7 @@ func (s *Sequence) Run(ctx context.Context, repeats int) (Timing, error) {
 	if !s.warm {
 		b, s.warm = b.SetLocalMemory(h.place.Local.Device, h.localBytesPerTPC(h.localPerThread)).Invalidate(), true
 	}
-	q.end(b.Release(q.semaphores.Device+startSemaphore, 0))
+	q.end(b.Stamp(q.semaphores.Device + startSemaphore))
 
 	// Two submissions are in flight, so the card never waits for the CPU. With their own entries,
 	// and the one that must stay empty, they fit the ring.
