@@ -20,9 +20,9 @@ type ID struct {
 // Process is a process as it was when it was read.
 type Process struct {
 	ID
-	Parent, Group int
-	Ended         bool // and not yet reaped
-	Paused        bool
+	Parent int
+	Ended  bool // and not yet reaped
+	Paused bool
 }
 
 func path(pid int, file string) string { return "/proc/" + strconv.Itoa(pid) + "/" + file }
@@ -35,7 +35,7 @@ func Find(pid int) (Process, bool) {
 	}
 	// The name before the fields may itself hold spaces and brackets.
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	const state, parent, group, threads, birth = 0, 1, 2, 17, 19
+	const state, parent, threads, birth = 0, 1, 17, 19
 	if len(fields) <= birth {
 		return Process{}, false
 	}
@@ -46,7 +46,6 @@ func Find(pid int) (Process, bool) {
 	return Process{
 		ID:     ID{PID: pid, Birth: uint64(number(birth))},
 		Parent: number(parent),
-		Group:  number(group),
 		// A process whose first thread has ended shows as a zombie while the others run.
 		Ended:  strings.Contains("ZX", fields[state]) && number(threads) <= 1,
 		Paused: fields[state] == "T",

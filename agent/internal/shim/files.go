@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sched/sched/agent/internal/cgroup"
+	"github.com/sched/sched/agent/internal/proc"
 )
 
 // formatVersion covers the files of a task, the lease and the orders to a shim.
@@ -78,6 +79,8 @@ func load[T any](path string) (content T, err error) {
 	}
 	return content, nil
 }
+
+func loadMain(dir string) (proc.ID, error) { return load[proc.ID](filepath.Join(dir, processFile)) }
 
 // reserveExit takes the disk block for the exit file early, as the task's log may fill the disk.
 func reserveExit(dir string) {

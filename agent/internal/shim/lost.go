@@ -2,7 +2,6 @@ package shim
 
 import (
 	"maps"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +31,7 @@ func killRemains(dir string, c claim) {
 		_ = c.Cgroup.Remove() // or else it goes with the attempt's group
 	}
 	// Even with a cgroup: a container runtime may have moved processes out of it.
-	main, _ := load[proc.ID](filepath.Join(dir, processFile))
+	main, _ := loadMain(dir)
 	doomed := map[proc.ID]bool{main: true}
 	for clean, pause := 0, fastestPoll; clean < cleanScans; pause = slower(pause) {
 		findMarked(c.variable(), doomed)

@@ -34,7 +34,7 @@ func Main(args []string) int {
 
 	handshake := os.NewFile(handshakeFD, "handshake")
 	s, err := begin(dir, o, handshake)
-	for fd := stdinFD; fd < stdinFD+3; fd++ {
+	for fd := stdinFD; fd <= stderrFD; fd++ {
 		unix.Close(fd)
 	}
 	answer := taskStarted
@@ -110,7 +110,7 @@ func begin(dir string, o orders, handshake io.Reader) (*supervisor, error) {
 	pid, err := syscall.ForkExec(program, o.Spec.Command, &syscall.ProcAttr{
 		Dir:   o.Spec.Folder,
 		Env:   lastOfEach(append(o.Spec.Env, o.Claim.variable())),
-		Files: []uintptr{stdinFD, stdinFD + 1, stdinFD + 2},
+		Files: []uintptr{stdinFD, stdoutFD, stderrFD},
 		Sys:   sys,
 	})
 	if err != nil {
@@ -128,7 +128,11 @@ func prepareInheritance(cpus []int) error {
 		return fmt.Errorf("becoming a subreaper: %w", err)
 	}
 	for _, fd := range proc.Descriptors() {
-		if fd > unix.Stderr {
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		switch inherited := err == nil && flags&unix.FD_CLOEXEC == 0; {
+		case inherited && fd > stderrFD: // whoever started the agent may be waiting for it to close
+			unix.Close(fd)
+		case inherited && fd > unix.Stderr:
 			unix.CloseOnExec(fd)
 		}
 	}

@@ -27,7 +27,9 @@ const (
 	aliveFD
 	ordersFD
 	handshakeFD
-	stdinFD // and the two after it
+	stdinFD
+	stdoutFD
+	stderrFD
 )
 
 // The bytes of the handshake. Any other answer is the text of an error.
