@@ -120,10 +120,18 @@ func (id ID) Signal(sig syscall.Signal) {
 }
 
 // Catches reports whether the process has a handler for a signal.
-func (id ID) Catches(sig syscall.Signal) bool {
-	mask, _ := strconv.ParseUint(id.field("status", "SigCgt:"), 16, 64)
+func (id ID) Catches(sig syscall.Signal) bool { return id.inMask("SigCgt:", sig) }
+
+// Ignores reports whether the process has chosen to ignore a signal.
+func (id ID) Ignores(sig syscall.Signal) bool { return id.inMask("SigIgn:", sig) }
+
+func (id ID) inMask(key string, sig syscall.Signal) bool {
+	mask, _ := strconv.ParseUint(id.field("status", key), 16, 64)
 	return mask>>(sig-1)&1 == 1
 }
+
+// LeadsNamespace reports whether the process has pid 1 in a namespace beneath ours.
+func (id ID) LeadsNamespace() bool { return strings.HasSuffix(id.field("status", "NSpid:"), "\t1") }
 
 // Program is the first word of the process's command line: for a script, its interpreter.
 func (id ID) Program() string {

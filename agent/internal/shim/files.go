@@ -26,8 +26,8 @@ const (
 	draftSuffix = ".draft"
 )
 
-// markName is the variable by which a task's processes are found if its shim dies.
-const markName = "SCHED_TASK_MARK"
+// MarkVariable is the variable by which a task's processes are found if its shim dies.
+const MarkVariable = "SCHED_TASK_MARK"
 
 var errNewerFormat = errors.New("it was written by a newer sched; upgrade this agent")
 
@@ -42,7 +42,7 @@ type claim struct {
 	Cgroup    cgroup.Group `json:"cgroup"`
 }
 
-func (c claim) variable() string { return markName + "=" + c.Mark }
+func (c claim) variable() string { return MarkVariable + "=" + c.Mark }
 
 var bootID = sync.OnceValue(func() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")

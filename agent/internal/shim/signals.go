@@ -16,8 +16,8 @@ var shells = []string{"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh", "csh", 
 func tellToStop(top proc.ID, sig syscall.Signal) []proc.ID {
 	passed, programs := recipients(top, sig)
 	told := append(passed, programs...)
+	signalAll(told, sig)
 	for _, id := range told {
-		id.Signal(sig)
 		if p, _ := proc.Find(id.PID); p.Paused {
 			id.Signal(syscall.SIGCONT)
 		}
@@ -28,7 +28,11 @@ func tellToStop(top proc.ID, sig syscall.Signal) []proc.ID {
 // warn signals the programs that a process stands for, and spares the shells, which would die of it.
 func warn(top proc.ID, sig syscall.Signal) {
 	_, programs := recipients(top, sig)
-	for _, id := range programs {
+	signalAll(programs, sig)
+}
+
+func signalAll(ids []proc.ID, sig syscall.Signal) {
+	for _, id := range ids {
 		id.Signal(sig)
 	}
 }

@@ -77,7 +77,7 @@ func (s *supervisor) run(control io.Reader) Exit {
 				s.stop()
 			}
 		case <-warning:
-			if s.running() && !s.stopping {
+			if s.running() && !s.stopping && signalInImage(s.spec, s.spec.WarnSignal) == nil {
 				warn(s.main, s.spec.WarnSignal)
 			}
 		case <-limit:
@@ -164,7 +164,9 @@ func (s *supervisor) stop() {
 	}
 	s.stopping = true
 	s.graceEnded = time.After(s.spec.Grace)
-	s.told = tellToStop(s.main, s.spec.StopSignal)
+	if s.told = signalInImage(s.spec, s.spec.StopSignal); s.told == nil {
+		s.told = tellToStop(s.main, s.spec.StopSignal)
+	}
 }
 
 // stopLeftovers works down the tree a generation at a time: the workers and helpers of a
