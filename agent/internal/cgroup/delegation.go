@@ -121,7 +121,7 @@ func foreign(pid int) bool {
 		}
 		p, ok := proc.Find(pid)
 		if !ok {
-			return unix.Kill(pid, 0) != unix.ESRCH //nolint:errorlint // a bare errno
+			return unix.Kill(pid, 0) != unix.ESRCH
 		}
 		pid = p.Parent
 	}

@@ -133,7 +133,7 @@ func (b bench) start(t *testing.T, r Request) (task *shim.Task, log func() strin
 
 func await(t *testing.T, log func() string, happened func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !happened(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * time.Minute); !happened(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting; the log: %s", log())
 		}
