@@ -1,0 +1,199 @@
+package cubin
+
+import (
+	"bytes"
+	"cmp"
+	"debug/elf"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/sched/sched/plugins/nvidia/internal/sass"
+)
+
+const (
+	maxBankBytes   = 64 << 10
+	bankCount      = 8
+	reservedShared = 1024 // counted in a kernel's shared section from sm_90 on
+)
+
+type parser struct {
+	*file
+	Module
+	owned            map[uint32][]*section // by the text section that they describe
+	banks            map[int][]byte        // that all kernels share
+	patched          map[uint32]string     // by section: a symbol whose address a loader must write there
+	patchedBanks     map[int]string
+	registers, stack map[uint32]uint32 // by symbol
+}
+
+// Parse reads a cubin. The data is untrusted.
+func Parse(data []byte) (*Module, error) {
+	f, err := readFile(data)
+	if err != nil {
+		return nil, err
+	}
+	p := parser{file: f, owned: map[uint32][]*section{}, banks: map[int][]byte{}, patched: map[uint32]string{},
+		patchedBanks: map[int]string{}, registers: map[uint32]uint32{}, stack: map[uint32]uint32{}}
+	if flags := f.header.Flags; f.header.Ident[elf.EI_ABIVERSION] == 7 {
+		p.InstructionSet, p.Specific = int(flags&0xff), flags&0x800 != 0
+	} else {
+		p.InstructionSet, p.Specific = int(flags>>8&0xff), flags&8 != 0
+	}
+	for i := range f.sections {
+		if err := p.classify(&f.sections[i]); err != nil {
+			return nil, err
+		}
+	}
+	taken, nameBytes := map[uint16]bool{}, 0
+	for i, s := range f.symbols {
+		if elf.ST_TYPE(s.Info) != elf.STT_FUNC || s.Other&entryPoint == 0 {
+			continue
+		}
+		if nameBytes += len(s.name); int(s.Shndx) >= len(f.sections) || taken[s.Shndx] || nameBytes > len(data) {
+			return nil, damaged("kernel %.80q has no code or name of its own", s.name)
+		}
+		taken[s.Shndx] = true
+		k, err := p.kernel(uint32(i), s)
+		if err != nil {
+			return nil, err
+		}
+		p.Kernels = append(p.Kernels, k)
+	}
+	return &p.Module, nil
+}
+
+func (s *section) bank() (int, bool) {
+	rest, ok := bytes.CutPrefix(s.name, []byte(".nv.constant"))
+	if !ok || len(rest) == 0 || rest[0] < '1' || rest[0] >= '0'+bankCount || len(rest) > 1 && rest[1] != '.' {
+		return 0, false
+	}
+	return int(rest[0] - '0'), true
+}
+
+func (p *parser) classify(s *section) error {
+	bank, isBank := s.bank()
+	switch kind := elf.SectionType(s.Type); {
+	case isBank && len(s.data) > maxBankBytes:
+		return damaged("constant bank %d has %d bytes", bank, len(s.data))
+	case kind == elf.SHT_REL || kind == elf.SHT_RELA:
+		if len(s.data) < 16 {
+			return nil
+		}
+		index := binary.LittleEndian.Uint32(s.data[12:])
+		if int(index) >= len(p.symbols) || int(s.Info) >= len(p.sections) {
+			return damaged("a relocation names nothing")
+		}
+		p.patched[s.Info] = fmt.Sprintf("the address of %.80q", p.symbols[index].name)
+		if bank, ok := p.sections[s.Info].bank(); ok && p.sections[s.Info].Info == 0 {
+			p.patchedBanks[bank] = "the address of a module global or function, such as " + p.patched[s.Info][len("the address of "):]
+		}
+	case string(s.name) == ".nv.info":
+		return s.records(func(attribute byte, words [3]uint32) {
+			switch attribute {
+			case registerCount:
+				p.registers[words[0]] = words[1]
+			case frameSize, stackSize:
+				p.stack[words[0]] = max(p.stack[words[0]], words[1])
+			}
+		})
+	case string(s.name) == ".nv.compat":
+		return s.records(func(attribute byte, words [3]uint32) {
+			p.Specific = p.Specific || attribute == specificTarget && words[0] == 1
+		})
+	case isBank && s.Info == 0:
+		p.banks[bank] = s.data
+	default:
+		p.owned[s.Info] = append(p.owned[s.Info], s)
+	}
+	return nil
+}
+
+func (p *parser) kernel(index uint32, entry symbol) (Kernel, error) {
+	text := &p.sections[entry.Shndx]
+	k := Kernel{
+		Name: string(entry.name), InstructionSet: p.InstructionSet, Code: text.data, Banks: maps.Clone(p.banks),
+		Registers: int(cmp.Or(p.registers[index], text.Info>>24)), StackBytes: int(p.stack[index]), NeedsLoader: p.patched[uint32(entry.Shndx)],
+	}
+	if p.header.Ident[elf.EI_ABIVERSION] == 7 {
+		k.Barriers = int(text.Flags >> 20 & 0x1f)
+	}
+	if arch, err := sass.Lookup(p.InstructionSet); err == nil {
+		k.ParameterBase = arch.ParameterBase
+	}
+	if p.stack[index] == math.MaxUint32 {
+		k.StackBytes, k.NeedsLoader = 0, "a stack of unknown size, for recursion"
+	}
+	for _, s := range p.owned[uint32(entry.Shndx)] {
+		if bank, ok := s.bank(); ok {
+			k.Banks[bank] = s.data
+		} else if bytes.HasPrefix(s.name, []byte(".nv.shared.")) {
+			k.SharedBytes = int(min(s.Size, math.MaxInt32))
+		} else if bytes.HasPrefix(s.name, []byte(".nv.info.")) {
+			if err := k.readAttributes(s); err != nil {
+				return k, err
+			}
+		}
+	}
+	if p.InstructionSet >= 90 {
+		k.SharedBytes = max(0, k.SharedBytes-reservedShared)
+	}
+	k.NeedsLoader = cmp.Or(k.NeedsLoader, p.patchedConstant(k.Code))
+	return k, k.validate()
+}
+
+// patchedConstant says what a kernel reads from a bank that a loader must fill.
+func (p *parser) patchedConstant(code []byte) string {
+	for ; len(p.patchedBanks) > 0 && len(code) >= sass.InstructionBytes; code = code[sass.InstructionBytes:] {
+		// These bits mark a constant operand on every architecture, known to the decoder or not.
+		low := binary.LittleEndian.Uint64(code)
+		if shape, bank := low>>9&7, int(low>>54&31); (shape == 3 || shape == 5) && p.patchedBanks[bank] != "" {
+			return p.patchedBanks[bank]
+		}
+	}
+	return ""
+}
+
+func (k *Kernel) readAttributes(s *section) error {
+	byOrdinal := map[int]Parameter{}
+	err := s.records(func(attribute byte, words [3]uint32) {
+		switch attribute {
+		case maxBlock:
+			k.MaxBlock = words
+		case requiredBlock:
+			k.RequiredBlock = words
+		case parameterBank:
+			k.ParameterBase = int(words[1] & 0xffff)
+		case parameterBytes:
+			k.ParameterBytes = int(words[0])
+		case parameter:
+			byOrdinal[int(words[1]&0xffff)] = Parameter{int(words[1] >> 16), int(words[2] >> 18)}
+		case largeParameter:
+			byOrdinal[int(words[1]&0xffff)] = Parameter{int(words[1] >> 16), int(words[2])}
+		case barrierCount:
+			k.Barriers = int(words[0] & 0xff)
+		case clusterSize, explicitCluster:
+			k.NeedsLoader = "a launch in thread block clusters"
+		}
+	})
+	k.Parameters = nil
+	for ordinal := range len(byOrdinal) {
+		k.Parameters = append(k.Parameters, byOrdinal[ordinal])
+	}
+	return err
+}
+
+func (k *Kernel) validate() error {
+	outside := func(p Parameter) bool { return p.Size <= 0 || p.Offset < 0 || p.Offset+p.Size > k.ParameterBytes }
+	switch {
+	case len(k.Code) == 0 || len(k.Code)%8 != 0:
+		return damaged("kernel %.80q has %d bytes of code", k.Name, len(k.Code))
+	case k.Registers < 1 || k.Registers > 255 || k.Barriers > 16:
+		return damaged("kernel %.80q declares %d registers and %d barriers", k.Name, k.Registers, k.Barriers)
+	case k.ParameterBase+k.ParameterBytes > maxBankBytes || slices.ContainsFunc(k.Parameters, outside):
+		return damaged("the parameters of kernel %.80q do not fit their %d bytes", k.Name, k.ParameterBytes)
+	}
+	return nil
+}
