@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 )
@@ -21,6 +22,13 @@ const (
 	// AllStatusSubjects is what the leader listens on.
 	AllStatusSubjects = "up.*.status"
 )
+
+// BeatInterval is how often a node sends a heartbeat, under a grace period.
+func BeatInterval(grace time.Duration) time.Duration { return min(grace/6, 2*time.Second) }
+
+// Lease is how long fenced tasks may run after an answered heartbeat was sent.
+// The rest of the grace period is for killing them, and for clocks that drift.
+func Lease(grace time.Duration) time.Duration { return grace - grace/6 }
 
 // StatusSubject is where a node publishes. No other node may.
 func StatusSubject(node string) string { return "up." + node + ".status" }
