@@ -68,6 +68,9 @@ func applyEntry(machine Machine, entry *raft.Log) (any, error) {
 	return result, nil
 }
 
+// StoreConfiguration exists because raft otherwise refuses to snapshot between a change of members and the next entry.
+func (*fsm) StoreConfiguration(uint64, raft.Configuration) {}
+
 func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	// Raft counts entries that were not applied, so a snapshot now would claim to hold them.
 	if err := context.Cause(f.store.alive); err != nil {
