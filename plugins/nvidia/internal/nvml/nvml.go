@@ -128,7 +128,7 @@ func (s *Session) Wait(limit time.Duration) (Event, bool) {
 		xid                          uint64
 		gpuInstance, computeInstance uint32
 	}
-	err := error(errors.ErrUnsupported)
+	err := errors.ErrUnsupported
 	if len(s.watched) > 0 {
 		err = s.call("nvmlEventSetWait_v2", s.events, &data, limit.Milliseconds())
 	}
