@@ -118,7 +118,7 @@ func (l *logFile) extend(data []byte) error {
 }
 
 // dropMiddle deletes one segment, so that a single hole parts a head and a tail of like size.
-// The first segment and the last two always stay. It returns the bytes freed, or 0 if nothing can go.
+// The first segment and the tail's last two always stay. It returns the bytes freed, or 0 if nothing can go.
 func (l *logFile) dropMiddle() (int64, error) {
 	n := len(l.segments)
 	if n < 4 {
@@ -134,7 +134,11 @@ func (l *logFile) dropMiddle() (int64, error) {
 	} else if storedIn(l.segments[:victim]) > half {
 		victim--
 	}
-	victim = min(max(victim, 1), n-3)
+	latest := n - 3
+	if last := l.last(); last.size > 0 && l.segments[n-2].end() < last.start {
+		latest++ // the tail has only begun
+	}
+	victim = min(max(victim, 1), latest)
 	gone := l.segments[victim]
 	if err := os.Remove(l.path(gone.start)); err != nil {
 		return 0, err
