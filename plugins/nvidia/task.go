@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sched/sched/plugins/nvidia/internal/arch"
 	"github.com/sched/sched/plugins/nvidia/internal/inventory"
 	"github.com/sched/sched/plugins/nvidia/internal/libcuda"
 	"github.com/sched/sched/plugins/nvidia/internal/program"
@@ -49,11 +50,15 @@ func newTask(req *backendv1.PrepareRequest) (t task, err error) {
 	if err := t.program.Check(); err != nil || !t.card.GetDevice().GetModelled() {
 		return t, err
 	}
+	a, err := arch.Lookup(t.program.InstructionSet)
+	if err != nil {
+		return t, err
+	}
 	checked := map[*program.Kernel]bool{}
 	for _, l := range t.program.Launches {
 		if k := l.Kernel; !checked[k] {
 			checked[k] = true
-			if err := sm.Supports(k.InstructionSet, k.Code); err != nil {
+			if err := sm.Supports(a.Encoding, k.Code); err != nil {
 				return t, fmt.Errorf("%s: %s: %w", l.Place, k.Name, err)
 			}
 		}

@@ -3,7 +3,8 @@
 //   target_gather  sizes its work by the allocations that it is given
 //   record         stores its launch's sizes and its second parameter
 //   fault, hang
-// -DINIT=n is what cuInit returns. Releasing the context fails while anything is still held.
+// -DINIT=n is what cuInit returns, and -DMAGIC=text how a module must start.
+// Releasing the context fails while anything is still held.
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,6 +24,10 @@ enum {
 
 #ifndef INIT
 #define INIT CUDA_SUCCESS
+#endif
+
+#ifndef MAGIC
+#define MAGIC "\177ELF"
 #endif
 
 struct function { char name[64]; unsigned shared; };
@@ -68,7 +73,7 @@ CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes) IN_CONT
 CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes) IN_CONTEXT(memcpy(to, (void *)from, bytes))
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
-    IN_CONTEXT(REQUIRE(!memcmp(image, "\177ELF", 4), CUDA_ERROR_INVALID_IMAGE); *module = (CUmodule)functions, held++)
+    IN_CONTEXT(REQUIRE(!memcmp(image, MAGIC, 4), CUDA_ERROR_INVALID_IMAGE); *module = (CUmodule)functions, held++)
 CUresult cuModuleUnload(CUmodule module) IN_CONTEXT(held--)
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) IN_CONTEXT(
     REQUIRE(strlen(name) < 64 && function_count < 256, CUDA_ERROR_NOT_FOUND);

@@ -25,6 +25,8 @@ const (
 // Arch is one architecture. Rows are shared: do not change them.
 type Arch struct {
 	SM int // the instruction set, 10 × major + minor
+	// Encoding is the instruction set, among those that we can encode and interpret, whose instructions have the same bits.
+	Encoding int
 
 	ComputeClass, ChannelClass, UsermodeClass, CopyClass uint32
 
@@ -63,27 +65,27 @@ var (
 
 var rows = []*Arch{
 	{
-		SM: 86, ComputeClass: 0xC7C0, ChannelClass: 0xC56F, UsermodeClass: 0xC461, CopyClass: 0xC7B5,
+		SM: 86, Encoding: 86, ComputeClass: 0xC7C0, ChannelClass: 0xC56F, UsermodeClass: 0xC461, CopyClass: 0xC7B5,
 		SMVersions: []uint32{0x806}, QMDVersion: 3, Bank0: ampereBank0,
 		MaxSharedBytes: 101376, ThreadsPerSM: 1536, CarveOutsKiB: smallCarveOuts,
 	},
 	{
-		SM: 89, ComputeClass: 0xC9C0, ChannelClass: 0xC56F, UsermodeClass: 0xC461, CopyClass: 0xC7B5,
+		SM: 89, Encoding: 86, ComputeClass: 0xC9C0, ChannelClass: 0xC56F, UsermodeClass: 0xC461, CopyClass: 0xC7B5,
 		SMVersions: []uint32{0x809}, QMDVersion: 3, Bank0: ampereBank0,
 		MaxSharedBytes: 101376, ThreadsPerSM: 1536, CarveOutsKiB: smallCarveOuts,
 	},
 	{
-		SM: 90, ComputeClass: 0xCBC0, ChannelClass: 0xC86F, UsermodeClass: 0xC661, CopyClass: 0xC8B5,
+		SM: 90, Encoding: 90, ComputeClass: 0xCBC0, ChannelClass: 0xC86F, UsermodeClass: 0xC661, CopyClass: 0xC8B5,
 		SMVersions: []uint32{0x900}, QMDVersion: 4, Bank0: hopperBank0,
 		MaxSharedBytes: 232448, ThreadsPerSM: 2048, CarveOutsKiB: largeCarveOuts,
 	},
 	{
-		SM: 120, ComputeClass: 0xCEC0, ChannelClass: 0xC96F, UsermodeClass: 0xC661, CopyClass: 0xCAB5,
+		SM: 120, Encoding: 121, ComputeClass: 0xCEC0, ChannelClass: 0xC96F, UsermodeClass: 0xC661, CopyClass: 0xCAB5,
 		SMVersions: []uint32{0xA04, 0xC00}, QMDVersion: 5, Bank0: blackwellBank0,
 		MaxSharedBytes: 101376, ThreadsPerSM: 1536, CarveOutsKiB: smallCarveOuts,
 	},
 	{
-		SM: 121, ComputeClass: 0xCEC0, ChannelClass: 0xC96F, UsermodeClass: 0xC661, CopyClass: 0xCAB5,
+		SM: 121, Encoding: 121, ComputeClass: 0xCEC0, ChannelClass: 0xC96F, UsermodeClass: 0xC661, CopyClass: 0xCAB5,
 		SMVersions: []uint32{0xC01}, QMDVersion: 5, Bank0: blackwellBank0,
 		MaxSharedBytes: 101376, ThreadsPerSM: 1536, CarveOutsKiB: smallCarveOuts, Integrated: true,
 	},

@@ -34,7 +34,7 @@ func (c *channel) launch(ctx context.Context, action uint32) error {
 		return &fault{abi.XidException, err}
 	}
 	l := sm.Launch{
-		InstructionSet: a.SM, Program: q.Program, Registers: int(q.Registers), Barriers: int(q.Barriers),
+		InstructionSet: a.Encoding, Program: q.Program, Registers: int(q.Registers), Barriers: int(q.Barriers),
 		SharedBytes: int(q.SharedBytes), LocalBytes: int(q.LocalBytes) - qmd.ReservedLocalBytes,
 		SharedWindow: c.compute.highLow(push.SharedWindow), LocalWindow: c.compute.highLow(push.LocalWindow),
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/sched/sched/plugins/nvidia/internal/arch"
 	"github.com/sched/sched/plugins/nvidia/internal/arena"
 	"github.com/sched/sched/plugins/nvidia/internal/cubin"
+	"github.com/sched/sched/plugins/nvidia/internal/sass"
 	"github.com/sched/sched/plugins/sdk/plan"
 )
 
@@ -174,7 +175,7 @@ func (c *compiler) choose(common Program, builds [][]Launch) ([]*Program, error)
 	for i, options := range builds {
 		before := slices.Sorted(maps.Keys(possible))
 		for _, set := range before {
-			if build, ok := newest(options, set); ok {
+			if build, ok := c.newest(options, set); ok {
 				possible[set] = append(possible[set], build)
 			} else {
 				delete(possible, set)
@@ -198,14 +199,31 @@ func (c *compiler) choose(common Program, builds [][]Launch) ([]*Program, error)
 	return programs, nil
 }
 
-// Runs reports whether a card runs code built for an instruction set: one of its own major version, and no higher minor.
-func Runs(card, built int) bool { return built/10 == card/10 && built <= card }
+// loads is CUDA's rule: a card takes code of its own major version, and no higher minor.
+func loads(card, built int) bool { return built/10 == card/10 && built <= card }
+
+// Encoding picks the instruction set in which to encode a built-in kernel for a card.
+func Encoding(card int, lifecycle Lifecycle) (set int, ok bool) {
+	if a, err := arch.Lookup(card); err == nil && lifecycle != CUDA {
+		return a.Encoding, true
+	}
+	for _, set := range sass.InstructionSets() {
+		if loads(card, set) {
+			return set, true
+		}
+	}
+	return 0, false
+}
 
 // newest picks the newest build that a card runs.
-func newest(builds []Launch, card int) (best Launch, ok bool) {
+func (c *compiler) newest(builds []Launch, card int) (best Launch, ok bool) {
+	encoding, _ := Encoding(card, c.lifecycle)
 	for _, build := range builds {
 		k := build.Kernel
-		runs := k.InstructionSet == card || Runs(card, k.InstructionSet) && (k.File == nil || !k.File.Specific)
+		runs := k.InstructionSet == encoding
+		if k.File != nil {
+			runs = k.InstructionSet == card || loads(card, k.InstructionSet) && !k.File.Specific
+		}
 		if runs && (!ok || k.InstructionSet > best.Kernel.InstructionSet) {
 			best, ok = build, true
 		}

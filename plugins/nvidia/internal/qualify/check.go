@@ -206,32 +206,56 @@ func (c checker) libcuda(library string) {
 	}) {
 		return
 	}
-	c.probe(probes, func(p *program.Program) (plan.Device, func() error, error) {
+	if !c.probe(probes, func(p *program.Program) (plan.Device, func() error, error) {
 		card, err := libcuda.Load(context, p)
 		return card, card.LaunchAndWait, err
-	})
+	}) {
+		c.stage("warm-launch-ptx", func(*Stage) error { return c.timePTX(context) })
+	}
 	c.stage("close", func(*Stage) error { return context.Close() })
 }
 
-func (c checker) probe(probes []probe, load loader) {
+// probe runs the probes and times a launch. It reports false if it had to give up.
+func (c checker) probe(probes []probe, load loader) bool {
 	for _, p := range probes {
 		if !c.stage(p.name, func(s *Stage) error { return c.compare(p, load, s) }) {
-			return
+			return false
 		}
 	}
-	c.stage("warm-launch", func(*Stage) error {
+	return c.stage("warm-launch", func(*Stage) error {
 		_, launch, err := load(probes[0].program)
-		times := make([]time.Duration, warmUps+timedLaunches)
-		for i := 0; i < len(times) && err == nil; i++ {
-			start := time.Now()
-			err = launch()
-			times[i] = time.Since(start)
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			c.emit(event{WarmLaunch: slices.Sorted(slices.Values(times[warmUps:]))[timedLaunches/2]})
-		}
-		return err
+		return c.time(launch)
 	})
+}
+
+func (c checker) time(launch func() error) error {
+	times := make([]time.Duration, warmUps+timedLaunches)
+	for i := range times {
+		start := time.Now()
+		if err := launch(); err != nil {
+			return err
+		}
+		times[i] = time.Since(start)
+	}
+	c.emit(event{WarmLaunch: slices.Sorted(slices.Values(times[warmUps:]))[timedLaunches/2]})
+	return nil
+}
+
+// timePTX gets the baseline from a driver that turns down the cubins that we wrap.
+func (c checker) timePTX(context *cuda.Context) error {
+	module, err := context.Load(append([]byte(exitPTX), 0))
+	if err != nil {
+		return err
+	}
+	function, err := context.Function(module, "only_exit", 0)
+	if err != nil {
+		return err
+	}
+	launch := context.Prepare(function, [3]uint32{1, 1, 1}, [3]uint32{probeThreads, 1, 1}, 0, nil)
+	return c.time(func() error { return context.LaunchAndWait(launch) })
 }
 
 // compare runs a probe, and holds its first buffer to the CPU's reference.
@@ -240,8 +264,8 @@ func (c checker) compare(p probe, load loader, s *Stage) error {
 	for i := 0; i < len(p.inputs) && err == nil; i++ {
 		err = card.Write(c.ctx, i, bytes.NewReader(p.inputs[i]))
 	}
-	if err == nil && p.launch {
-		_, err = card.Run(c.ctx, 1)
+	if err == nil && p.steps > 0 {
+		_, err = card.Run(c.ctx, p.steps)
 	}
 	var got bytes.Buffer
 	if err == nil {
@@ -251,6 +275,9 @@ func (c checker) compare(p probe, load loader, s *Stage) error {
 		return err
 	}
 	s.Digest = fmt.Sprintf("%x", sha256.Sum256(got.Bytes()))
+	if bytes.Equal(got.Bytes(), p.want) {
+		return nil
+	}
 	for at := 0; at < len(p.want); at += 4 {
 		if have, want := got.Bytes()[at:at+4], p.want[at:at+4]; !bytes.Equal(have, want) {
 			return fmt.Errorf("%w: word %d is % x, but the CPU's reference has % x", errWrong, at/4, have, want)

@@ -18,7 +18,7 @@ import (
 type probe struct {
 	name    string
 	program *program.Program
-	launch  bool
+	steps   int
 	inputs  [][]byte
 	want    []byte
 }
@@ -47,16 +47,35 @@ const (
 		BAR.SYNC.DEFER_BLOCKING 0x0
 		IMAD R7, R0, -0x4, R5
 		LDS R4, [R7+0xfc] &write=1`
+	// output[thread] = thread, by way of the thread's stack.
+	stackBeginning = `.stack 16
+		S2R R0, SR_TID.X &write=0
+		LDC R1, c[0x0][%#x] &write=0
+		IADD3 R1, R1, -0x10, RZ &wait=0
+		STL [R1], R0
+		LDL R4, [R1] &write=1`
+	// output[thread] += 1
+	countListing = `
+		S2R R0, SR_TID.X &write=0
+		%[1]s
+		LDC.64 R2, c[0x0][%#[2]x] &write=2
+		IMAD.WIDE.U32 R2, R0, 0x4, R2 &wait=0,2
+		LDG.E R4, %[3]s[R2.64] &write=1
+		IADD3 R4, R4, 0x1, RZ &wait=1
+		STG.E %[3]s[R2.64], R4
+		EXIT`
+	countLaunches, countSteps = 2, 50
+	// exitPTX is the kernel that only exits, for the CUDA driver to compile itself.
+	exitPTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry only_exit() { ret; }\n"
 )
 
 // makeProbes lists the probes, each asking more of the card than the one before. They share one arena.
 func makeProbes(card int, lifecycle program.Lifecycle) ([]probe, error) {
-	sets := sass.InstructionSets()
-	i := slices.IndexFunc(sets, func(built int) bool { return program.Runs(card, built) })
-	if i < 0 {
+	set, ok := program.Encoding(card, lifecycle)
+	if !ok {
 		return nil, fmt.Errorf("%w: no built-in kernel runs on sm_%d", errSkipped, card)
 	}
-	spec, err := targetgather.Coppelius(sets[i])
+	spec, err := targetgather.Coppelius(set)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +83,7 @@ func makeProbes(card int, lifecycle program.Lifecycle) ([]probe, error) {
 	if err != nil {
 		return nil, err
 	}
-	small, err := smallKernels(sets[i])
+	small, err := smallKernels(set)
 	if err != nil {
 		return nil, err
 	}
@@ -97,14 +116,22 @@ func makeProbes(card int, lifecycle program.Lifecycle) ([]probe, error) {
 			l.Args = append(l.Args, program.Arg{Buffer: i})
 		}
 		p := &program.Program{InstructionSet: card, Lifecycle: lifecycle, Arena: layout, Buffers: buffers[:len(l.Args)], Launches: []program.Launch{l}}
-		return probe{name, p, true, inputs[:len(l.Args)], slices.Concat(want, untouched[len(want):])}
+		return probe{name, p, 1, inputs[:len(l.Args)], slices.Concat(want, untouched[len(want):])}
 	}
 	exit := launching("exit", small[0], 1, probeThreads, nil)
+	// Nothing writes to the logits before the last probe. An earlier check's process may have had the same pages.
+	fresh := *exit.program
+	fresh.Buffers = buffers[1:2]
+	count := launching("steps", small[4], 1, probeThreads, words(probeThreads, func(uint32) uint32 { return 0xA5A5A5A5 + countLaunches*countSteps }))
+	count.program.Launches, count.steps = slices.Repeat(count.program.Launches, countLaunches), countSteps
 	return []probe{
-		{"copy", exit.program, false, [][]byte{targets}, targets},
+		{"copy", exit.program, 0, [][]byte{targets}, targets},
+		{"zeroed", &fresh, 0, nil, make([]byte, len(logits))},
 		exit,
 		launching("store", small[1], 1, probeThreads, words(probeThreads, func(thread uint32) uint32 { return 4 * thread })),
 		launching("shared-barrier", small[2], 1, probeThreads, words(probeThreads, func(thread uint32) uint32 { return probeThreads - 1 - thread })),
+		launching("stack", small[3], 1, probeThreads, words(probeThreads, func(thread uint32) uint32 { return thread })),
+		count,
 		launching("target-gather", gather, spec.Blocks(), uint32(spec.BlockWidth), picked),
 	}, nil
 }
@@ -116,7 +143,7 @@ func words(count uint64, word func(index uint32) uint32) (data []byte) {
 	return data
 }
 
-// smallKernels assembles the kernels that exit, store, and use shared memory. They
+// smallKernels assembles the kernels that exit, store, use shared memory, use a stack, and count. They
 // load the memory descriptor and find shared memory as ptxas does on each architecture.
 func smallKernels(set int) (kernels []cubin.Kernel, err error) {
 	a, err := sass.Lookup(set)
@@ -135,6 +162,8 @@ func smallKernels(set int) (kernels []cubin.Kernel, err error) {
 	ending := fmt.Sprintf(storeEnding, loadDescriptor, a.ParameterBase, descriptor)
 	for _, k := range [][2]string{
 		{"only_exit", exitListing}, {"store", storeBeginning + ending}, {"shared_barrier", fmt.Sprintf(sharedBeginning, sharedStart) + ending},
+		{"stack", fmt.Sprintf(stackBeginning, a.StackPointer) + ending},
+		{"count", fmt.Sprintf(countListing, loadDescriptor, a.ParameterBase, descriptor)},
 	} {
 		listing, err := sass.Assemble(k[0], []byte(".params 8\n"+k[1]), set)
 		if err != nil {

@@ -43,6 +43,7 @@ type Options struct {
 }
 
 // Run makes every check, each in its own process, so that one failure hides no other.
+// If ctx ends, it returns the record so far with that error.
 func Run(ctx context.Context, o Options) (*Record, error) {
 	r := &Record{Version: recordVersion, Evidence: contract.Measured}
 	base := request{UUID: o.Card, Limit: cmp.Or(o.Limit, DefaultLimit)}
@@ -57,6 +58,9 @@ func Run(ctx context.Context, o Options) (*Record, error) {
 		base.Profile, r.Evidence = profile, contract.Modelled
 	}
 	run := func(name, variant string) Check {
+		if ctx.Err() != nil {
+			return Check{}
+		}
 		req := base
 		req.Check, req.Variant = name, variant
 		c := collector{Check: Check{Name: name, Variant: variant}}
@@ -78,6 +82,10 @@ func Run(ctx context.Context, o Options) (*Record, error) {
 		run(string(program.CUDA), "")
 		uvm := run(string(program.UVM), "")
 		run(string(program.DirectRM), "")
+		// Time on a card may be short, and every variant may hang as well.
+		if uvm.Outcome == TimedOut {
+			base.Limit /= 3
+		}
 		// No doubtful value matters until the card is open.
 		if o.AllVariants || uvm.broke() && len(uvm.Stages) > 1 {
 			for _, v := range rm.Variants()[1:] {
@@ -86,6 +94,7 @@ func Run(ctx context.Context, o Options) (*Record, error) {
 		}
 	}
 	r.conclude()
+	r.Qualified = r.Qualified && ctx.Err() == nil
 	return r, ctx.Err()
 }
 

@@ -2,6 +2,7 @@ package qualify
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -97,7 +98,7 @@ func TestEveryModelledCardQualifies(t *testing.T) {
 	for _, profile := range inventory.Profiles() {
 		r := run(t, "", Options{Devices: profile + ":1"})
 		expect(t, r, "modelled true: discovery passed, cuda skipped open, uvm passed, direct-rm passed")
-		if uvm := r.Checks[2]; uvm.WarmLaunchNanoseconds <= 0 || uvm.Model != "agrees" || len(uvm.Stages) != 9 {
+		if uvm := r.Checks[2]; uvm.WarmLaunchNanoseconds <= 0 || uvm.Model != "agrees" || len(uvm.Stages) != 12 {
 			t.Errorf("%s: %+v", profile, uvm.Stages)
 		}
 	}
@@ -107,17 +108,41 @@ func TestEveryModelledCardQualifies(t *testing.T) {
 func TestResultsAreCompared(t *testing.T) {
 	command := []string{os.Args[0], "check", "", testkit.Library(t, "libnvidia-ml.so.1"), testkit.Library(t, "libcuda.so.1")}
 	r := run(t, "", Options{Command: command, Card: testkit.SecondH100})
-	expect(t, r, "measured false: discovery passed, cuda failed store shared-barrier, uvm passed, direct-rm passed")
-	if r.Card != (Card{Model: "NVIDIA H100", InstructionSet: 90, MemoryBytes: 80 << 30, DriverVersion: "570.86.15"}) || r.Checks[1].WarmLaunchNanoseconds <= 0 {
+	expect(t, r, "measured false: discovery passed, cuda failed store shared-barrier stack steps, uvm passed, direct-rm passed")
+	if r.Card != (Card{Model: "NVIDIA H100", InstructionSet: 90, MemoryBytes: 80 << 30, DriverVersion: "570.86.15"}) || r.WarmLaunchRatio <= 0 {
 		t.Errorf("got %+v and %+v", r.Card, r.Checks[1])
 	}
+}
+
+func TestTheBaselineSurvivesARefusedCubin(t *testing.T) {
+	nvml := testkit.Library(t, "libnvidia-ml.so.1", `-DDRIVER="610.10"`)
+	r := run(t, "", Options{Command: []string{os.Args[0], "check", "", nvml, testkit.Library(t, "libcuda.so.1", `-DMAGIC=".ver"`)}})
+	expect(t, r, "measured false: discovery passed, cuda failed copy, uvm skipped open, direct-rm skipped open")
+	if r.Checks[1].WarmLaunchNanoseconds <= 0 {
+		t.Errorf("got %+v", r.Checks[1])
+	}
+	testkit.Run(t, t.TempDir(), "ptxas", "-arch=sm_90", "--input-as-string", exitPTX)
+}
+
+func TestAnInterruptedRunKeepsItsRecord(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	r, err := Run(ctx, Options{Devices: "sm86", Command: []string{os.Args[0], "check", "", "", ""}, Progress: func(c Check) {
+		if c.Name == "uvm" {
+			cancel()
+		}
+	}})
+	if !errors.Is(err, context.Canceled) {
+		t.Fatal(err)
+	}
+	expect(t, r, "modelled false: discovery passed, cuda skipped open, uvm passed")
 }
 
 func TestOneFailureHidesNoOther(t *testing.T) {
 	r := run(t, "crash", Options{})
 	expect(t, r, "measured false: discovery passed, cuda skipped open, uvm failed semaphore, direct-rm failed semaphore, "+
 		"uvm other-qmd-type failed semaphore, uvm group-0x1f failed semaphore, uvm group-0 failed semaphore, "+
-		"uvm prefetch failed semaphore, uvm bar1-doorbell failed semaphore")
+		"uvm mesa failed semaphore, uvm prefetch failed semaphore, uvm bar1-doorbell failed semaphore")
 	if uvm := r.Checks[2]; len(uvm.Trace) == 0 || !strings.Contains(uvm.Stages[1].Detail, "lost <card> on <host>") {
 		t.Errorf("got %+v", uvm)
 	}
@@ -153,7 +178,7 @@ func TestARecordHoldsTheModelToIt(t *testing.T) {
 	otherCall, otherResult := r.Checks[2], r.Checks[2]
 	otherCall.Trace, otherResult.Stages = slices.Clone(otherCall.Trace), slices.Clone(otherResult.Stages)
 	otherCall.Trace[30].Bytes++
-	otherResult.Stages[4].Digest = "0"
+	otherResult.Stages[5].Digest = "0"
 	for want, changed := range map[string]Check{"ioctl 31:": otherCall, "stage store:": otherResult} {
 		if err := Replay(t.Context(), r.Card, changed); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

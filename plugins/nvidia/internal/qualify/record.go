@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/sched/sched/plugins/nvidia/internal/program"
 	"github.com/sched/sched/plugins/nvidia/internal/rm"
 	"github.com/sched/sched/protocol/contract"
 )
@@ -37,6 +38,8 @@ type Record struct {
 	Qualified bool    `json:"qualified"`
 	Card      Card    `json:"card"`
 	Checks    []Check `json:"checks"`
+	// WarmLaunchRatio is the time of a warm launch by uvm over that by cuda, if both were timed.
+	WarmLaunchRatio float64 `json:"warm_launch_ratio,omitempty"`
 }
 
 // Card is what discovery found.
@@ -75,6 +78,15 @@ func (r *Record) conclude() {
 	passed := func(c Check) bool { return c.Name != discovery && c.Variant == "" && c.Outcome == Passed }
 	failed := func(c Check) bool { return c.Variant == "" && c.broke() }
 	r.Qualified = slices.ContainsFunc(r.Checks, passed) && !slices.ContainsFunc(r.Checks, failed) && r.Card.Fault == ""
+	warm := map[program.Lifecycle]float64{}
+	for _, c := range r.Checks {
+		if c.Variant == "" {
+			warm[program.Lifecycle(c.Name)] = float64(c.WarmLaunchNanoseconds)
+		}
+	}
+	if warm[program.CUDA] > 0 {
+		r.WarmLaunchRatio = warm[program.UVM] / warm[program.CUDA]
+	}
 }
 
 func (c Check) broke() bool { return c.Outcome == Failed || c.Outcome == TimedOut }

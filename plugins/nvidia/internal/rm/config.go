@@ -50,13 +50,14 @@ type Variant struct {
 	Options Options
 }
 
-// Variants lists the default options, then each doubtful value switched alone.
+// Variants lists the default options, each doubtful value switched alone, and the pair that Mesa uses on Hopper.
 func Variants() []Variant {
 	return []Variant{
 		{"default", Options{}},
 		{"other-qmd-type", Options{FlipQMDType: true}},
 		{"group-0x1f", Options{GroupID: new(uint8(0x1F))}},
 		{"group-0", Options{GroupID: new(uint8(0))}},
+		{"mesa", Options{FlipQMDType: true, GroupID: new(uint8(0))}},
 		{"prefetch", Options{Prefetch: true}},
 		{"bar1-doorbell", Options{BAR1Doorbell: true}},
 	}

@@ -80,8 +80,7 @@ func encode(values any) []byte {
 
 // gather loads TargetGather, and returns its launch on the three buffers.
 func gather(h *Host, rows, vocabulary, output, logits, targets uint64) (Launch, error) {
-	// sm_89 and sm_120 take the same code as their neighbours.
-	spec, err := targetgather.Coppelius(map[int]int{86: 86, 89: 86, 90: 90, 120: 121, 121: 121}[h.Card().SM])
+	spec, err := targetgather.Coppelius(h.Card().Arch.Encoding)
 	if err != nil {
 		return Launch{}, err
 	}

@@ -84,7 +84,7 @@ func TestVariantsRunOnHopper(t *testing.T) {
 			wantCount(t, h, 1, 1)
 			// Word 0 of a version 4 QMD has the type and the group; word 3 of a launch, its action.
 			got := fmt.Sprintf("%x %x", h.qmds.bytes[2:4], h.queue.push.bytes[stepOffset+12])
-			want := map[string]string{"other-qmd-type": "3f00 3", "group-0x1f": "1f01 3", "group-0": "0001 3", "prefetch": "3f01 9"}[v.Name]
+			want := map[string]string{"other-qmd-type": "3f00 3", "group-0x1f": "1f01 3", "group-0": "0001 3", "mesa": "0000 3", "prefetch": "3f01 9"}[v.Name]
 			if want == "" {
 				want = "3f01 3"
 			}
