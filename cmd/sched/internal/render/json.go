@@ -85,6 +85,12 @@ func message(m protoreflect.Message) any {
 	case *durationpb.Duration:
 		return known.AsDuration().Seconds()
 	}
+	return Fields(m.Interface())
+}
+
+// Fields gives a message as an Object, to which more can be added.
+func Fields(of proto.Message) Object {
+	m := of.ProtoReflect()
 	fields := m.Descriptor().Fields()
 	object := make(Object, fields.Len())
 	for i := range object {

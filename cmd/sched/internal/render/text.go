@@ -4,6 +4,7 @@ package render
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -141,6 +142,9 @@ func Count[N ~int | ~uint32](n N, noun string) string {
 
 func thousandths(n uint32) string { return strconv.FormatFloat(float64(n)/1000, 'f', -1, 64) }
 
+// Few names the first of many.
+func Few(names []string) string { return few(names, len(names)) }
+
 // few names the first of many, given how many there are.
 func few(names []string, total int) string {
 	const most = 4
@@ -149,4 +153,23 @@ func few(names []string, total int) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), total-len(names))
 	}
 	return strings.Join(names, ", ")
+}
+
+func clip(text string, most int) string {
+	if runes := []rune(text); len(runes) > most {
+		return string(runes[:most-1]) + "…"
+	}
+	return text
+}
+
+// joinSet joins the parts that are not empty.
+func joinSet(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
+}
+
+func unlessZero(n uint32) string {
+	if n == 0 {
+		return ""
+	}
+	return fmt.Sprint(n)
 }
