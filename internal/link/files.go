@@ -36,12 +36,12 @@ func errorOf(resp *http.Response) error {
 		Message string       `json:"message"`
 	}{connect.CodeUnknown, resp.Status}
 	// An answer to HEAD has no body.
-	switch resp.StatusCode {
-	case http.StatusNotFound:
+	switch status := resp.StatusCode; {
+	case status == http.StatusNotFound:
 		wire.Code = connect.CodeNotFound
-	case http.StatusUnauthorized:
+	case status == http.StatusUnauthorized:
 		wire.Code = connect.CodeUnauthenticated
-	case http.StatusServiceUnavailable:
+	case unavailable(status):
 		wire.Code = connect.CodeUnavailable
 	}
 	_ = json.NewDecoder(io.LimitReader(resp.Body, 1<<16)).Decode(&wire)
@@ -81,12 +81,32 @@ func (l *Link) Upload(ctx context.Context, path string, blob *schedv1.Blob, writ
 		body.Close()
 		sent <- err
 	}()
-	written := write(pipe)
+	exact := &bounded{pipe, blob.GetSize()}
+	written := write(exact)
+	if written == nil && exact.left > 0 {
+		written = errChanged
+	}
 	pipe.CloseWithError(written)
 	if err := <-sent; written == nil || errors.Is(written, io.ErrClosedPipe) {
 		return err
 	}
 	return written
+}
+
+var errChanged = errors.New("the files changed while they were being sent")
+
+// bounded stops content that has grown, which HTTP would report as a broken connection.
+type bounded struct {
+	w    io.Writer
+	left uint64
+}
+
+func (b *bounded) Write(p []byte) (int, error) {
+	if uint64(len(p)) > b.left {
+		return 0, errChanged
+	}
+	b.left -= uint64(len(p))
+	return b.w.Write(p)
 }
 
 // Download makes one try to copy the blob at path to w, and checks its digest.

@@ -92,10 +92,15 @@ func (l *Link) Do(req *http.Request) (*http.Response, error) {
 	if named := resp.Header.Get(ServersHeader); named != "" {
 		l.Learn(strings.Split(named, ","))
 	}
-	if resp.StatusCode == http.StatusServiceUnavailable {
+	if unavailable(resp.StatusCode) {
 		l.moveOn(server)
 	}
 	return resp, nil
+}
+
+// unavailable includes what a load balancer says of a server that is away.
+func unavailable(status int) bool {
+	return status == http.StatusServiceUnavailable || status == http.StatusBadGateway || status == http.StatusGatewayTimeout
 }
 
 func (l *Link) moveOn(failed string) {
@@ -109,6 +114,9 @@ func (l *Link) moveOn(failed string) {
 // Learn takes the cluster's own list of servers. The address in use stays,
 // even if it is not listed: it may be a tunnel or a load balancer.
 func (l *Link) Learn(servers []string) {
+	if len(servers) == 0 {
+		return
+	}
 	l.mu.Lock()
 	current := l.servers[0]
 	next := append([]string{current}, slices.DeleteFunc(slices.Clone(servers), func(s string) bool { return s == current })...)
