@@ -36,14 +36,27 @@ type Process struct {
 }
 
 // Launch starts a backend, which exits on Close or when the caller dies. What
-// it prints goes to log.
-func Launch(ctx context.Context, command []string, log io.Writer) (_ *Process, err error) {
+// it prints goes to log. ctx bounds only the start.
+func Launch(ctx context.Context, command []string, log io.Writer) (launched *Process, err error) {
+	if len(command) == 0 {
+		return nil, errors.New("start backend: the command is empty")
+	}
+	starting, abort := context.WithCancel(context.Background())
+	keep := context.AfterFunc(ctx, abort)
+	cmd := exec.CommandContext(starting, command[0], command[1:]...)
 	p := &Process{}
 	defer func() {
-		if err != nil {
-			p.Close()
-			err = fmt.Errorf("start backend %q: %w", command, err)
+		if !keep() {
+			err = ctx.Err()
 		}
+		if err == nil {
+			return
+		}
+		p.Close()
+		if state := cmd.ProcessState; ctx.Err() == nil && state != nil && state.ExitCode() > 0 {
+			err = fmt.Errorf("it ended with exit code %d before it served", state.ExitCode())
+		}
+		launched, err = nil, fmt.Errorf("start backend %q: %w", command, err)
 	}()
 	// go-plugin's socket has no authentication, so it lies in a private folder.
 	if p.sockets, err = os.MkdirTemp("", "sched-backend-"); err != nil {
@@ -56,7 +69,6 @@ func Launch(ctx context.Context, command []string, log io.Writer) (_ *Process, e
 	defer childEnd.Close()
 	p.lifeline = ownEnd
 
-	cmd := exec.Command(command[0], command[1:]...)
 	cmd.ExtraFiles = []*os.File{childEnd}
 	cmd.Env = append(os.Environ(), lifelineVariable+"=3", workerVariable+"=", plugin.EnvUnixSocketDir+"="+p.sockets)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is the launcher's business
@@ -71,7 +83,7 @@ func Launch(ctx context.Context, command []string, log io.Writer) (_ *Process, e
 		Stderr:           log,
 		SyncStdout:       log,
 		SyncStderr:       log,
-		GRPCDialOptions:  []grpc.DialOption{grpc.WithUnaryInterceptor(plainErrors)},
+		GRPCDialOptions:  []grpc.DialOption{grpc.WithUnaryInterceptor(plainCall), grpc.WithStreamInterceptor(openPlainStream)},
 	})
 	connection, err := p.client.Client()
 	if err != nil {
@@ -97,16 +109,50 @@ func (p *Process) Close() {
 	os.RemoveAll(p.sockets)
 }
 
-func plainErrors(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	err := invoke(ctx, method, req, reply, cc, opts...)
-	switch s := status.Convert(err); {
-	case err == nil:
-		return nil
+func plainCall(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	return plain(ctx, invoke(ctx, method, req, reply, cc, opts...))
+}
+
+func openPlainStream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	stream, err := open(ctx, desc, cc, method, opts...)
+	if method != backendv1.Backend_Discover_FullMethodName {
+		return stream, err // go-plugin's own, which reads the codes
+	}
+	if err != nil {
+		return nil, plain(ctx, err)
+	}
+	return plainStream{stream, ctx}, nil
+}
+
+type plainStream struct {
+	grpc.ClientStream
+	caller context.Context
+}
+
+func (s plainStream) RecvMsg(m any) error { return plain(s.caller, s.ClientStream.RecvMsg(m)) }
+
+func plain(ctx context.Context, err error) error {
+	switch {
+	case err == nil, errors.Is(err, io.EOF):
+		return err
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case s.Code() == codes.Unavailable, s.Code() == codes.Canceled:
-		return fmt.Errorf("%w: %s", ErrGone, s.Message())
-	default:
-		return errors.New(s.Message())
 	}
+	return callError{status.Convert(err)}
+}
+
+// callError reads as the backend's own message, without gRPC's wrapping.
+type callError struct{ status *status.Status }
+
+func (e callError) GRPCStatus() *status.Status { return e.status }
+
+func (e callError) Is(target error) bool {
+	return target == ErrGone && (e.status.Code() == codes.Unavailable || e.status.Code() == codes.Canceled)
+}
+
+func (e callError) Error() string {
+	if errors.Is(e, ErrGone) {
+		return fmt.Sprintf("%v: %s", ErrGone, e.status.Message())
+	}
+	return e.status.Message()
 }
