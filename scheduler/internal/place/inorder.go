@@ -117,8 +117,10 @@ func (a *admission) option(n *Node) (o option, ok bool) {
 		o.devices = append(o.devices, d.ID)
 		o.lack += lack(d)
 	}
-	if !n.hasRoom(s) {
-		o.lack += 1 + max(s.CPUMilli-n.FreeCPUMilli, 0)
+	// Every shortfall counts, so that the room kept for a job stays on the nodes that it has begun to empty.
+	o.lack += max(s.CPUMilli-n.FreeCPUMilli, 0)
+	if s.Memory > 0 && n.FreeMemory < s.Memory {
+		o.lack += 1 + (s.Memory-n.FreeMemory)>>20 // a GiB weighs about as much as a CPU or a card
 	}
 	return o, true
 }
