@@ -113,7 +113,7 @@ func (m *Merger) name(at *schedv1.LogPosition) string {
 
 func (m *Merger) prefix(chunk client.LogChunk) string {
 	at := chunk.GetAt()
-	elements := at.ArrayIndex != nil && m.request.GetJob().ArrayIndex == nil
+	elements := at.ArrayIndex != nil && m.request.Job.ArrayIndex == nil
 	ranks := chunk.GetRanks() > 1 && m.request.Rank == nil
 	switch {
 	case elements && ranks:

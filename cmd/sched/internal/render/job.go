@@ -57,7 +57,7 @@ func Status(job *schedv1.Job, now time.Time) string {
 	var p page
 	p.line("%s", Outcome(job))
 	if failure := job.GetFailure(); failure != nil && job.GetState() != schedv1.JobState_JOB_STATE_SUCCEEDED {
-		if !ended(job) {
+		if job.GetState() == schedv1.JobState_JOB_STATE_QUEUED {
 			p.line("the latest failure: %s", failureText(failure))
 		}
 		for _, line := range screenLines(failure.GetLastLines()) {
@@ -113,8 +113,6 @@ func (p *page) tasks(tasks []*schedv1.Task, now time.Time) {
 	}
 }
 
-func ended(job *schedv1.Job) bool { return job.GetState() >= schedv1.JobState_JOB_STATE_SUCCEEDED }
-
 func state(job *schedv1.Job) string {
 	if job.GetHeld() && job.GetState() == schedv1.JobState_JOB_STATE_QUEUED {
 		return "held"
@@ -123,13 +121,14 @@ func state(job *schedv1.Job) string {
 }
 
 func reason(job *schedv1.Job) string {
-	if job.GetState() == schedv1.JobState_JOB_STATE_FAILED && job.GetFailure() != nil {
-		return failureText(job.GetFailure())
-	}
-	if job.GetReason() == state(job) {
+	failure := job.GetFailure()
+	// The server's reason is the failure's message, after words such as "stopping: " or "element 3: ".
+	if lead, ok := strings.CutSuffix(job.GetReason(), failure.GetMessage()); ok && failure != nil && job.GetState() != schedv1.JobState_JOB_STATE_QUEUED {
+		return lead + failureText(failure)
+	} else if job.GetReason() == state(job) {
 		return ""
 	}
-	return job.GetReason()
+	return cmp.Or(job.GetReason(), failureText(failure))
 }
 
 // failureText adds to a failure's message whichever of its rank, node and exit the message leaves out.
