@@ -19,6 +19,8 @@ type Architecture struct {
 	uniformBits      int  // width of a uniform register's number
 	wordBranches     bool // branch distances count 4-byte words, in two fields
 	constantOperands bool // arithmetic may read a constant bank
+	fixedDoubles     bool // float64 arithmetic takes a fixed time, and no scoreboard
+	staggeredPairs   bool // IMAD.WIDE reads and writes the two registers of a pair in different cycles
 
 	expand   sync.Once
 	byOpcode map[uint64][]*form
@@ -29,9 +31,9 @@ var architectures = []*Architecture{
 	{InstructionSet: 86, ParameterBase: 0x160, Descriptor: 0x118, StackPointer: 0x28, GridSize: 0xc,
 		uniformBits: 6, constantOperands: true},
 	{InstructionSet: 90, ParameterBase: 0x210, Descriptor: 0x208, StackPointer: 0x28, GridSize: 0xc,
-		ReservedShared: 1024, uniformBits: 6, wordBranches: true, constantOperands: true},
+		ReservedShared: 1024, uniformBits: 6, wordBranches: true, constantOperands: true, fixedDoubles: true, staggeredPairs: true},
 	{InstructionSet: 121, ParameterBase: 0x380, Descriptor: 0x358, StackPointer: 0x37c, BlockSize: 0x360, GridSize: 0x370,
-		ReservedShared: 1024, uniformBits: 8, wordBranches: true},
+		ReservedShared: 1024, uniformBits: 8, wordBranches: true, staggeredPairs: true},
 }
 
 // Lookup finds an architecture by its number, such as 86.

@@ -15,7 +15,7 @@ const (
 )
 
 // check holds a decoded program to the rules that span instructions.
-func check(program []Instruction) *InstructionError {
+func (a *Architecture) check(program []Instruction) *InstructionError {
 	if len(program) == 0 {
 		return &InstructionError{0, errors.New("the program is empty")}
 	}
@@ -31,7 +31,7 @@ func check(program []Instruction) *InstructionError {
 		}
 	}
 	for i := range program {
-		for _, err := range []error{checkAlone(program, i, loaded), hazards[i], checkStalls(program, uses, i)} {
+		for _, err := range []error{checkAlone(program, i, loaded), hazards[i], a.checkStalls(program, uses, i)} {
 			if err != nil {
 				return &InstructionError{i, err}
 			}
@@ -70,7 +70,7 @@ func runsOffEnd(program []Instruction) bool {
 // Continues reports whether the instruction after a decoded one can run next.
 func (in *Instruction) Continues() bool {
 	switch in.Mnemonic {
-	case "EXIT", "BRA", "RET.REL.NODEC":
+	case "EXIT", "BRA", "BRX", "BRXU", "RET.REL.NODEC":
 		p := in.Operand('p')
 		return in.Guarded() || p.Number != True || p.Negate
 	}
@@ -78,7 +78,7 @@ func (in *Instruction) Continues() bool {
 }
 
 // checkStalls looks back, in program order, for results that instruction i uses too soon.
-func checkStalls(program []Instruction, uses []use, i int) error {
+func (a *Architecture) checkStalls(program []Instruction, uses []use, i int) error {
 	in := &program[i]
 	if i > 0 && program[i-1].Continues() {
 		if c := program[i-1].Control; in.Control.Wait&(c.Write.Mask()|c.Read.Mask()) != 0 && c.Stall < scoreboardLatency {
@@ -97,7 +97,7 @@ func checkStalls(program []Instruction, uses []use, i int) error {
 			needed := registerLatency
 			if l.kind == Predicate && (in.form.name == "EXIT" || in.form.name == "BRA") {
 				needed = branchPredicateCycles
-			} else if l.kind != Register && l.kind != Predicate {
+			} else if l.kind != Register && l.kind != Predicate || a.staggeredPairs && (in.Has("WIDE") || program[j].Has("WIDE")) {
 				needed = 2
 			}
 			if cycles < needed && slices.Contains(uses[i].reads, l) {

@@ -61,7 +61,7 @@ func (f *form) decode(w word, offset int) (Instruction, bool) {
 	in.Guard = f.guard.decode(w, offset, 1)
 	for _, s := range f.slots {
 		o := s.decode(w, offset, in.width(s.width))
-		if o.Kind == Special && specialNames[o.Number] == "" || o.Swizzle == 1 {
+		if o.Kind == Special && !f.arch.hasSpecial(o.Number) || o.Swizzle == 1 || o.Scale != 0 && o.Base.Number == Zero {
 			return in, false
 		}
 		in.Operands = append(in.Operands, o)
@@ -102,7 +102,12 @@ func (s *slot) decode(w word, offset, width int) Operand {
 		Number: int(s.number.get(w)), Value: int64(s.value.get(w)),
 		Negate: s.negate.get(w) == 1, Absolute: s.absolute.get(w) == 1, Swizzle: int(s.swizzle.get(w)), Scale: int(s.scale.get(w)),
 	}
+	o.Part = int(s.part.get(w)) * s.partBytes()
 	switch s.kind {
+	case Immediate:
+		if s.notation == "N" {
+			o.Value = s.value.getSigned(w) << s.shift
+		}
 	case Register, UniformRegister:
 		o.Number = registerNumber(s.number, w)
 	case Real:
@@ -128,7 +133,15 @@ func (s *slot) decode(w word, offset, width int) Operand {
 			o.Uniform = extra
 		}
 	}
+	if o.unindexed() {
+		o.Value = int64(s.value.get(w))
+	}
 	return o
+}
+
+// unindexed reports whether an address is its offset alone, which then has no sign.
+func (o *Operand) unindexed() bool {
+	return o.Kind == Address && (o.Base == nil || o.Base.Number == Zero) && o.Uniform == nil && o.Descriptor == nil
 }
 
 // uniformIndex tells LDCU's constant, with its longer offset, from LDC's.
@@ -138,6 +151,8 @@ func realValue(notation string, bits uint64) float64 {
 	switch notation {
 	case "H":
 		return float64(float16.Frombits(uint16(bits)).Float32())
+	case "BH":
+		return float64(math.Float32frombits(uint32(bits << 16)))
 	case "F":
 		return float64(math.Float32frombits(uint32(bits)))
 	}
@@ -146,12 +161,16 @@ func realValue(notation string, bits uint64) float64 {
 
 // legal checks the rules that concern one instruction alone.
 func (in *Instruction) legal() (err error) {
-	c := in.Control
+	c, m := in.Control, in.Operand('m')
 	switch {
 	case c.Yield && (c.Stall < 1 || c.Stall > 11):
 		return fmt.Errorf("the yield bit goes with stalls from 1 to 11, not %d", c.Stall)
 	case c.Write > SB5 || c.Read > SB5:
 		return fmt.Errorf("there is no scoreboard 6; use 0 to 5")
+	case in.form.name == "DEPBAR" && in.Operand('i').Value > int64(SB5-SB0):
+		return fmt.Errorf("there is no scoreboard %d; use 0 to 5", in.Operand('i').Value)
+	case strings.HasPrefix(in.form.name, "ATOM") && m.Descriptor != nil && m.Base.Number == Zero:
+		return fmt.Errorf("%s with a descriptor needs its address in registers", in.form.name)
 	case c.Write != NoScoreboard && writesNothing[in.form.name]:
 		return fmt.Errorf("%s has no result, so it cannot set a write scoreboard", in.form.name)
 	}

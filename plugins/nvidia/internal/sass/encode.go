@@ -52,7 +52,7 @@ func (a *Architecture) Encode(program []Instruction) (Encoding, error) {
 		}
 		decoded = append(decoded, in)
 	}
-	if err := check(decoded); err != nil {
+	if err := a.check(decoded); err != nil {
 		return Encoding{Telemetry: measure(decoded[:err.Index])}, err
 	}
 	return Encoding{code, measure(decoded)}, nil
@@ -185,6 +185,8 @@ func (f *form) required(from int) (count int) {
 func (s *slot) unwritten() int {
 	if s.kind == Predicate || s.kind == UniformPredicate {
 		return True
+	} else if s.kind == Immediate {
+		return 0
 	}
 	return Zero
 }
@@ -224,10 +226,18 @@ func (s *slot) encode(w *writer, o Operand, offset int) {
 	w.putFlag("negation", s.negate, o.Negate)
 	w.putFlag("an absolute value", s.absolute, o.Absolute)
 	w.put("the swizzle", s.swizzle, int64(o.Swizzle))
+	if o.Part%s.partBytes() != 0 {
+		w.failf("byte %d of a register cannot be picked here", o.Part)
+	}
+	w.put("the byte", s.part, int64(o.Part/s.partBytes()))
 	switch s.kind {
 	case Register, UniformRegister:
 		w.putRegister(s.number, &o)
 	case Immediate:
+		if s.notation == "N" {
+			w.putSigned("the immediate", s.value, o.Value, s.shift)
+			return
+		}
 		if len(s.value) == 32 && o.Value < 0 && o.Value >= math.MinInt32 {
 			o.Value += 1 << 32
 		}
@@ -241,7 +251,11 @@ func (s *slot) encode(w *writer, o Operand, offset int) {
 		w.putSigned("the branch distance", s.value, o.Value-int64(offset)-InstructionBytes, s.shift)
 	case Constant, Address:
 		w.put("the bank", s.number, int64(o.Number))
-		w.putSigned("the offset", s.value, o.Value, s.shift)
+		if o.unindexed() {
+			w.put("the address", s.value, o.Value)
+		} else {
+			w.putSigned("the offset", s.value, o.Value, s.shift)
+		}
 		w.put("the scale", s.scale, int64(o.Scale))
 		w.putRegister(s.base, o.Base)
 		if o.Descriptor != nil {
@@ -258,6 +272,9 @@ func realBits(w *writer, notation string, v float64) int64 {
 	switch notation {
 	case "H":
 		bits = uint64(float16.Fromfloat32(float32(v)).Bits())
+	case "BH":
+		single := uint64(math.Float32bits(float32(v)))
+		bits = (single + 0x7fff + single>>16&1) >> 16
 	case "F":
 		bits = uint64(math.Float32bits(float32(v)))
 	default:

@@ -7,6 +7,7 @@ import (
 
 // form is one encoding of one instruction on one architecture.
 type form struct {
+	arch      *Architecture
 	name      string
 	fixed     word
 	variable  word // every bit that a field holds
@@ -36,9 +37,13 @@ type slot struct {
 	negate, absolute, swizzle field
 	base, extra, scale        field // extra is a descriptor or a uniform offset
 	shift                     int   // value counts units of 1<<shift bytes
+	part                      field // picks a byte if it has two bits, and a half if it has one
 }
 
-const uniformBit = 1 << (91 - 64)
+const (
+	uniformBit   = 1 << (91 - 64)
+	operandFlags = "?-~|hBH"
+)
 
 // forms expands a row for an architecture.
 func (r row) forms(a *Architecture) []*form {
@@ -66,29 +71,43 @@ func (r row) forms(a *Architecture) []*form {
 }
 
 func (r row) form(a *Architecture, shape int) *form {
-	f := &form{name: r.name, fixed: word{r.opcode | uint64(shape)<<9, r.high}, uniform: r.traits&uniform != 0, queue: r.traits & queues}
+	f := &form{arch: a, name: r.name, fixed: word{r.opcode | uint64(shape)<<9, r.high}, uniform: r.traits&uniform != 0, queue: r.traits & queues}
 	if shape >= 6 {
 		f.fixed[1] |= uniformBit
+	}
+	if f.queue == viaDouble && a.fixedDoubles {
+		f.queue = 0
 	}
 	f.guard = slot{kind: Predicate, number: span(12, 3), negate: span(15, 1)}
 	if f.uniform {
 		f.guard.kind = UniformPredicate
 	}
-	fields := []field{f.guard.number, f.guard.negate, stallField, yieldField, writeField, readField, waitField, reuseField}
 	for text := range strings.FieldsSeq(r.modifiers) {
-		m := parseModifier(text)
-		f.modifiers, fields = append(f.modifiers, m), append(fields, m.bits)
+		f.modifiers = append(f.modifiers, parseModifier(text))
 	}
 	for text := range strings.FieldsSeq(r.operands) {
-		s := r.slot(a, text, shape)
-		f.slots = append(f.slots, s)
-		fields = append(fields, s.number, s.value, s.negate, s.absolute, s.swizzle, s.base, s.extra, s.scale)
+		if s := r.slot(a, text, shape); s.notation == "H" || s.notation == "BH" {
+			f.slots = append(f.slots, r.slot(a, "i="+s.notation+"@48-63", shape), r.slot(a, "j="+s.notation+"@32-47", shape))
+		} else {
+			f.slots = append(f.slots, s)
+		}
 	}
-	for _, bits := range fields {
+	for _, bits := range f.fields() {
 		bits.set(&f.variable, bits.ones())
 		bits.set(&f.fixed, 0)
 	}
 	return f
+}
+
+func (f *form) fields() []field {
+	fields := []field{f.guard.number, f.guard.negate, stallField, yieldField, writeField, readField, waitField, reuseField}
+	for _, m := range f.modifiers {
+		fields = append(fields, m.bits)
+	}
+	for _, s := range f.slots {
+		fields = append(fields, s.number, s.value, s.negate, s.absolute, s.swizzle, s.base, s.extra, s.scale, s.part)
+	}
+	return fields
 }
 
 func parseModifier(text string) modifier {
@@ -123,7 +142,7 @@ func (r row) place(role byte, shape int) (kind, at string) {
 	if role != 'b' && role != 'c' {
 		return usualPlaces[role][0], usualPlaces[role][1]
 	}
-	hasC := slices.ContainsFunc(strings.Fields(r.operands), func(o string) bool { return strings.TrimLeft(o, "?-~|h")[0] == 'c' })
+	hasC := slices.ContainsFunc(strings.Fields(r.operands), func(o string) bool { return strings.TrimLeft(o, operandFlags)[0] == 'c' })
 	if swapped := hasC && (shape == 2 || shape == 3 || shape == 7); swapped == (role == 'b') {
 		return "R", "64"
 	}
@@ -136,14 +155,19 @@ func (r row) place(role byte, shape int) (kind, at string) {
 		kind = "F"
 	case r.traits&double != 0:
 		kind = "D"
+	case r.traits&half != 0:
+		kind = "H"
+	case r.traits&brain != 0:
+		kind = "BH"
 	}
 	return kind, "32-63"
 }
 
 func (r row) slot(a *Architecture, text string, shape int) slot {
-	body := strings.TrimLeft(text, "?-~|h")
+	body := strings.TrimLeft(text, operandFlags)
 	flags := text[:len(text)-len(body)]
 	body, width, _ := strings.Cut(body, "*")
+	body, negation, _ := strings.Cut(body, "/")
 	body, at, placed := strings.Cut(body, "@")
 	_, kind, typed := strings.Cut(body, "=")
 	s := slot{role: body[0], width: width, optional: strings.Contains(flags, "?"), inverts: strings.Contains(flags, "~")}
@@ -161,6 +185,11 @@ func (r row) slot(a *Architecture, text string, shape int) slot {
 	s.layOut(a, at, r)
 	if s.kind == Register || s.kind == UniformRegister || kind == "C" {
 		bits := flagBits[parseField(at)[0]]
+		if negation != "" {
+			bits[0] = tableNumber(negation)
+		} else if at == "64" && r.traits&(half|brain) != 0 {
+			bits = [3]int{84, 83, 81}
+		}
 		if strings.ContainsAny(flags, "-~") {
 			s.negate = span(bits[0], 1)
 		}
@@ -170,6 +199,7 @@ func (r row) slot(a *Architecture, text string, shape int) slot {
 		if strings.Contains(flags, "h") {
 			s.swizzle = span(bits[2], 2)
 		}
+		s.part = span(bits[2], 2*strings.Count(flags, "B")+strings.Count(flags, "H"))
 	}
 	return s
 }
@@ -196,7 +226,7 @@ func (s *slot) layOut(a *Architecture, at string, r row) {
 		s.kind = Immediate
 	case "I", "SB":
 		s.kind, s.value = Immediate, parseField(at)
-	case "H", "F", "D":
+	case "H", "BH", "F", "D":
 		s.kind, s.value = Real, parseField(at)
 	case "C", "k":
 		s.kind, s.number, s.value = Constant, span(54, 5), parseField(at)
@@ -206,20 +236,34 @@ func (s *slot) layOut(a *Architecture, at string, r row) {
 		}
 	case "g", "s":
 		s.kind, s.base, s.value = Address, span(24, 8), span(40, 24)
+		if r.opcode&shortOffset != 0 {
+			s.value = span(40, 23)
+		}
 		if at != "" {
 			s.extra = span(tableNumber(at), a.uniformBits)
 		}
 		if r.traits&viaShared != 0 && a.ReservedShared == 0 {
 			s.scale = span(78, 2)
 		}
+	case "N": // a signed number; without a place, a distance in the bits of a target
+		if s.kind, s.value, s.shift = Immediate, a.distanceField(), 2; at != "" {
+			s.value, s.shift = parseField(at), 0
+		}
 	case "T":
-		s.kind, s.shift, s.value = Target, 2, span(34, 48)
-		if at != "" {
+		if s.kind, s.value, s.shift = Target, a.distanceField(), 2; at != "" {
 			s.value = parseField(at)
-		} else if a.wordBranches {
-			s.value = append(span(16, 8), s.value...)
 		}
 	default:
 		panic("sass: instruction table: " + r.name + " has an operand of kind " + s.notation)
 	}
 }
+
+func (a *Architecture) distanceField() field {
+	if a.wordBranches {
+		return append(span(16, 8), span(34, 48)...)
+	}
+	return span(34, 48)
+}
+
+// partBytes is the size of the pieces that a slot can pick from a word.
+func (s *slot) partBytes() int { return 4 >> len(s.part) }

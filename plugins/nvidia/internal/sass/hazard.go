@@ -59,7 +59,8 @@ type flight struct {
 	location location
 	reading  bool
 	queue    trait
-	landsOn  int // waiting on any of these scoreboards ends it
+	landsOn  int  // waiting on any of these scoreboards ends it
+	follows  bool // it lands before any later result of its queue
 	guard    location
 	negated  bool
 }
@@ -85,6 +86,7 @@ func findHazards(program []Instruction, uses []use) (hazards map[int]error, comp
 			continue
 		}
 		f := flight{at: i + 1, queue: in.form.queue, landsOn: in.Control.Write.Mask(), guard: locate(in.Guard), negated: in.Guard.Negate}
+		f.follows = f.queue&inOrder != 0 || f.landsOn == 0 && f.queue != viaGlobal
 		for _, f.location = range uses[i].writes {
 			s.follow(f, in)
 		}
@@ -148,7 +150,7 @@ func (s *hazardSearch) touches(f *flight, source *Instruction) bool {
 		return true
 	case writes:
 		return true
-	case in.form.queue == f.queue && (f.queue&inOrder != 0 || f.landsOn == 0 && f.queue != viaGlobal):
+	case in.form.queue == f.queue && f.follows:
 		f.landsOn |= in.Control.Write.Mask()
 	}
 	return false

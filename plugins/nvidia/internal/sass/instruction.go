@@ -78,6 +78,7 @@ type Operand struct {
 	Float            float64
 	Negate, Absolute bool
 	Swizzle          int // halves: 0 as they are, 2 both low, 3 both high
+	Part             int // the byte at which a narrow source starts
 
 	Base                *Operand // index register of an address or constant
 	Uniform, Descriptor *Operand
@@ -164,6 +165,7 @@ const (
 	ThreadX      = 0x21 // then Y and Z
 	BlockX       = 0x25 // then Y and Z
 	SharedWindow = 0x2f // the high word of its base
+	StackLimit   = 0x37 // the lowest address of a thread's stack
 	LaneMaskEQ   = 0x38 // then LT, LE, GT and GE
 	Clock        = 0x50
 	ClusterBlock = 0x88
@@ -172,7 +174,11 @@ const (
 
 var specialNames = map[int]string{
 	LaneID: "SR_LANEID", ThreadX: "SR_TID.X", ThreadX + 1: "SR_TID.Y", ThreadX + 2: "SR_TID.Z",
-	BlockX: "SR_CTAID.X", BlockX + 1: "SR_CTAID.Y", BlockX + 2: "SR_CTAID.Z", SharedWindow: "SR_SWINHI",
+	BlockX: "SR_CTAID.X", BlockX + 1: "SR_CTAID.Y", BlockX + 2: "SR_CTAID.Z", SharedWindow: "SR_SWINHI", StackLimit: "SR_LMEMHIOFF",
 	LaneMaskEQ: "SR_EQMASK", LaneMaskEQ + 1: "SR_LTMASK", LaneMaskEQ + 2: "SR_LEMASK", LaneMaskEQ + 3: "SR_GTMASK",
 	LaneMaskEQ + 4: "SR_GEMASK", Clock: "SR_CLOCKLO", ClusterBlock: "SR_CgaCtaId", SpecialZero: "SRZ",
+}
+
+func (a *Architecture) hasSpecial(number int) bool {
+	return specialNames[number] != "" && (number != ClusterBlock || a.InstructionSet >= 90)
 }

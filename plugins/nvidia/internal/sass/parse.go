@@ -25,8 +25,8 @@ func parseInstruction(text string) (in Instruction, label string, err error) {
 	if rest == "" {
 		return in, "", nil
 	}
-	if register, target := cutWord(rest); in.Name() == "RET" && !strings.Contains(rest, ",") {
-		rest = register + "," + target
+	if in.Name() == "RET" || strings.HasPrefix(in.Name(), "BRX") { // nvdisasm writes no comma before their last operand
+		rest = strings.Join(strings.Fields(strings.ReplaceAll(rest, ",", " ")), ",")
 	}
 	const maxOperands = 10
 	for _, part := range strings.SplitN(rest, ",", maxOperands) {
@@ -43,7 +43,7 @@ func parseInstruction(text string) (in Instruction, label string, err error) {
 	return in, label, nil
 }
 
-var branches = map[string]bool{"BRA": true, "BSSY": true, "CALL": true, "RET": true}
+var branches = map[string]bool{"BRA": true, "BSSY": true, "CALL": true, "RET": true, "WARPSYNC": true}
 
 func cutWord(text string) (first, rest string) {
 	text = strings.TrimSpace(text)
@@ -120,17 +120,26 @@ func parseInteger(text string) (int64, bool) {
 	return int64(n), err == nil
 }
 
+// cutSelector removes the suffix, inside or outside |…|, that picks pieces of a word, and gives its index.
+func cutSelector(text string, names []string) (string, int) {
+	for i, name := range names {
+		if before, after, found := strings.Cut(text, name); found && name != "" && (after == "" || after == "|") {
+			return before + after, i
+		}
+	}
+	return text, 0
+}
+
 // parseOperand reads an operand in upper case.
 func parseOperand(text string) (o Operand, ok bool) {
 	if o, ok = parseNumber(text); ok {
 		return o, true
 	}
 	text = strings.Replace(text, ".REUSE", "", 1) // a hint that is safe to drop
-	swizzle := 0
-	for i, name := range swizzleNames {
-		if rest, found := strings.CutSuffix(text, name); found && name != "" {
-			text, swizzle = rest, i
-		}
+	text, swizzle := cutSelector(text, swizzleNames[:])
+	text, part := cutSelector(text, []string{1: ".B1", 2: ".B2", 3: ".B3"})
+	if part == 0 {
+		text, part = cutSelector(text, []string{2: ".H1"})
 	}
 	negate := text != "" && strings.Contains("-~!", text[:1])
 	if negate {
@@ -145,7 +154,7 @@ func parseOperand(text string) (o Operand, ok bool) {
 	} else {
 		o, ok = parseRegister(text)
 	}
-	o.Negate, o.Absolute, o.Swizzle = negate, absolute, swizzle
+	o.Negate, o.Absolute, o.Swizzle, o.Part = negate, absolute, swizzle, part
 	return o, ok
 }
 

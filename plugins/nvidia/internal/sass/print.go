@@ -33,7 +33,7 @@ func (in *Instruction) String() string {
 	for i, s := range in.form.slots {
 		// IADD3's first carry must be written if its second is.
 		holdsPlace := s.role == 'u' && in.Operand('v').Kind != None && in.Operand('v').Number != True
-		if o := in.Operands[i]; !s.optional || o.Number != s.unwritten() || o.Negate || holdsPlace {
+		if o := in.Operands[i]; !s.optional || o.Number != s.unwritten() || o.Value != 0 || o.Negate || holdsPlace {
 			text.WriteString(separator + s.format(o))
 			separator = ", "
 		}
@@ -116,6 +116,9 @@ func (s *slot) format(o Operand) string {
 		text = "~" + text
 	default:
 		text = "-" + text
+	}
+	if o.Part != 0 {
+		text += fmt.Sprintf(".%c%d", "BH"[s.partBytes()/2], o.Part/s.partBytes())
 	}
 	return text + swizzleNames[o.Swizzle]
 }

@@ -14,8 +14,9 @@ package sass
 //	t        branch target         x n      special register, convergence barrier
 //
 // Before the role, "-" allows negation, "~" inversion, "|" an absolute value, "h"
-// a swizzle, and "?" lets PT go unwritten. After it, "=KIND" and "@BITS" override
-// its kind and place, and "*N" or "*label" give its width in registers.
+// a swizzle, "B" or "H" the choice of a byte or half, and "?" lets PT go unwritten.
+// After it, "=KIND", "@BITS" and "/BIT" override its kind, its place and that of its
+// negation, and "*N" or "*label" give its width in registers.
 type row struct {
 	name      string
 	opcode    uint64
@@ -31,6 +32,8 @@ type trait uint
 const (
 	single  trait = 1 << iota // immediates are float32
 	double                    // immediates are the high half of a float64
+	half                      // immediates are two float16, as operands i and j
+	brain                     // immediates are two bfloat16
 	twinned                   // the uniform datapath has it too, as "U"+name
 	uniform                   // on the uniform datapath
 	// An instruction in one of these queues takes a varying time, and needs scoreboards.
@@ -48,6 +51,9 @@ const (
 	from90  = on90 | on121
 	until90 = on86 | on90
 )
+
+// shortOffset is the last bit of an address's offset, which some forms take for their opcode.
+const shortOffset = 1 << 63
 
 var architectureTraits = map[int]trait{86: on86, 90: on90, 121: on121}
 
@@ -70,6 +76,7 @@ var commonModifiers = map[string]string{
 	"atom86":   "size=73-75:(U32),S32,64,F32.FTZ.RN,?,S64,F64.RN",
 	"atom90":   "size=73-75:(U32),S32,64,S64",
 	"atomreal": "size=73-76:?,?,?,?,?,?,?,?,?,F32.FTZ.RN,?,?,?,?,?,F64.RN",
+	"hcombine": "combine=69-70:AND,OR,XOR",
 	"nesting":  "72-73:_,RELIABLE,RECONVERGENT",
 	"lanes":    "op=58-59:IDX,UP,DOWN,BFLY",
 }
@@ -78,20 +85,22 @@ var table = []row{
 	// Moves.
 	{"MOV", 0x002, "1456", 0xf00, "", "d b", 0},
 	{"MOV", 0x002, "16", 0x10f00, "64", "d*2 b*2", on121},
-	{"MOV", 0x402, "", 0x10f00, "64", "d*2 b=I@24-87", on121},
+	{"MOV", 0x402, "", 0x10f00, "64", "d*2 b=I@24-87*2", on121},
 	{"UMOV", 0x882, "", 0, "", "d b=I@32-63", uniform},
 	{"UMOV", 0xc82, "", 0x8000000, "", "d b=UR@32", uniform},
 	{"UMOV", 0xc82, "", 0x8010000, "64", "d*2 b=UR@32*2", uniform | on121},
-	{"UMOV", 0x482, "", 0x8000000, "64", "d*2 b=I@24-87", uniform | on121},
+	{"UMOV", 0x482, "", 0x8000000, "64", "d*2 b=I@24-87*2", uniform | on121},
 	{"SEL", 0x007, "1456", 0, "", "d a b p", twinned},
-	{"SEL", 0x407, "", 0, "64", "d*2 a*2 b=I@32-63 p", on121},
+	{"SEL", 0x407, "", 0, "64", "d*2 a*2 b=N@32-64*2 p", on121},
 	{"SEL", 0x607, "", 0, "64", "d*2 a*2 b=R@32*2 p", on121},
 	{"SEL", 0xe07, "", 0x8000000, "64", "d*2 a*2 b=UR@32*2 p", on121},
-	{"PRMT", 0x016, "1234567", 0, "", "d a b c", twinned},
+	{"PRMT", 0x016, "1456", 0, "", "d a b c", twinned},
+	{"PRMT", 0x016, "237", 0, "", "d a b c", 0},
+	{"PRMT", 0x016, "1234567", 0, "72-73:?,F4E,B4E", "d a b c", 0},
 	{"S2R", 0x919, "", 0, "", "d x", viaSpecial},
 	{"S2UR", 0x9c3, "", 0, "", "d x", uniform | viaSpecial},
 	{"CS2R", 0x805, "", 0, "size=80:32,(64)", "d*size x", 0},
-	{"R2UR", 0x3c2, "", 0, "", "?u d=UR a", on86},
+	{"R2UR", 0x3c2, "", 0, "", "?u d=UR a", viaMath | on86},
 	{"R2UR", 0x2ca, "", 0, "", "?u d=UR a", from90},
 	{"P2R", 0x803, "", 0, "", "d w=PR a b=I@32-63", 0},
 	{"R2P", 0x804, "", 0, "", "w=PR a b=I@32-63", 0},
@@ -102,15 +111,18 @@ var table = []row{
 	{"UIADD3", 0x097, "14", 0xf81e000, "64", "d*2 ?u ?v -a*2 -b*2 -c*2", uniform | on121},
 	{"IADD", 0x035, "146", 0x7800000, "size=73:(32),64", "d*size ?u -a*size -b*size", on121},
 	{"IADD", 0x035, "146", 0x400, "size=73:(32),64 X", "d*size ?u ~a*size ~b*size p", on121},
-	{"VIADD", 0x036, "456", 0, "", "d a -b", from90},
+	{"VIADD", 0x036, "456", 0, "", "d a -b", on90},
+	{"VIADD", 0x036, "46", 0, "32", "d a -b", on121},
 	{"IMAD", 0x024, "1234567", 0x78e0000, "sign", "d a b -c", twinned},
 	{"IMAD", 0x024, "1234567", 0xe0400, "sign X", "d a b ~c p", twinned},
 	{"IMAD", 0x025, "134567", 0x7800000, "WIDE sign", "d*2 ?u a b -c*2", twinned},
 	{"IMAD", 0x025, "134567", 0x400, "WIDE sign X", "d*2 ?u a b ~c*2 p", twinned},
 	{"IMAD", 0x027, "134567", 0x7800000, "HI sign", "d ?u a b -c*2", 0},
 	{"LEA", 0x011, "1456", 0x78000ff, "", "d ?u -a -b i@75-79", twinned},
-	{"LEA", 0x011, "12456", 0x7810000, "HI", "d ?u -a -b c i@75-79", twinned},
-	{"LEA", 0x011, "12456", 0x10400, "HI X", "d ?u ~a ~b c i@75-79 p", twinned},
+	{"LEA", 0x011, "1456", 0x7810000, "HI", "d ?u -a -b c i@75-79", twinned},
+	{"LEA", 0x011, "2", 0x7810000, "HI", "d ?u -a b c i@75-79", twinned},
+	{"LEA", 0x011, "1456", 0x10400, "HI X", "d ?u ~a ~b c i@75-79 p", twinned},
+	{"LEA", 0x011, "2", 0x10400, "HI X", "d ?u ~a b c i@75-79 p", twinned},
 	{"LEA", 0x011, "1456", 0x78102ff, "HI SX32", "d ?u -a -b i@75-79", twinned},
 	{"LEA", 0x011, "1456", 0x106ff, "HI X SX32", "d ?u ~a ~b i@75-79 p", twinned},
 	{"LOP3", 0x012, "1456", 0, "LUT", "?u d a b c i@72-79 p", twinned},
@@ -122,6 +134,7 @@ var table = []row{
 	{"IMNMX", 0x017, "146", 0x400, "73:U64,S64", "u v d*2 a*2 b*2 p q", on121},
 	{"VIMNMX", 0x048, "1456", 0x7e0000, "72:U32,(S32)", "d a b p", on90},
 	{"VIMNMX", 0x048, "146", 0x7e0000, "72:U32,S32", "d a b p", on121},
+	{"UVIMNMX", 0x04a, "14", 0x87e0000, "72:U32,S32", "d a b p", uniform | on121},
 	{"VIADDMNMX", 0x046, "1234567", 0, "72:U32,(S32)", "d a -b c p", on90},
 	{"VIMNMX3", 0x00f, "1456", 0, "72:U32,(S32)", "d a b c p", on90},
 	{"ISETP", 0x00c, "1456", 0x70, "icompare sign combine", "u v a b p", twinned},
@@ -130,7 +143,9 @@ var table = []row{
 	{"PLOP3", 0x81c, "", 0, "LUT", "u v p q r i@64-66+72-76 j@16-23", 0},
 	{"PLOP3", 0x81c, "", 0x8, "LUT", "u v p q r=UP i@64-66+72-76 j@16-23", 0},
 	{"UPLOP3", 0x89c, "", 0, "LUT", "u v p q r i@64-66+72-76 j@16-23", uniform},
-	{"IDP", 0x026, "1", 0, "4A first=73:U8,S8 second=74:U8,S8", "d a b c", 0},
+	{"IDP", 0x026, "156", 0, "4A first=73:U8,S8 second=74:U8,S8", "d a b c", 0},
+	{"VABSDIFF", 0x014, "1234567", 0xe0000, "sign", "d a b c", until90},
+	{"VABSDIFF4", 0x015, "1234567", 0xe0000, "U8 75:_,ACC", "d a b c", until90},
 	{"POPC", 0x109, "1456", 0, "", "d ~b", viaMath},
 	{"BREV", 0x101, "1456", 0, "", "d b", viaMath},
 	{"FLO", 0x100, "1456", 0xe0000, "sign 74:_,SH", "d ~b", viaMath},
@@ -149,7 +164,7 @@ var table = []row{
 	{"FCHK", 0x102, "1456", 0, "", "u -|a -|b", single | viaMath},
 	{"MUFU", 0x108, "1456", 0, "op=74-77:COS,SIN,EX2,LG2,RCP,RSQ,?,?,SQRT,TANH", "d -|b", single | viaMath},
 	{"MUFU", 0x108, "1456", 0x1800, "op=74:RCP64H,RSQ64H", "d -|b", double | viaMath},
-	{"UFADD", 0x054, "12", 0x8000000, "ftz round sat", "d -|a b", single | uniform | on121},
+	{"UFADD", 0x054, "2", 0x8000000, "ftz round sat", "d -|a b", single | uniform | on121},
 	{"UFADD", 0x254, "", 0x8000000, "ftz round sat", "d -|a -|c=UR@64", single | uniform | on121},
 	{"UFMUL", 0x056, "14", 0x8400000, "ftz round sat", "d -|a -|b", single | uniform | on121},
 	{"UFFMA", 0x055, "124", 0x8000000, "ftz round sat", "d -|a -|b -|c", single | uniform | on121},
@@ -158,26 +173,42 @@ var table = []row{
 	{"DFMA", 0x02b, "1234567", 0, "round", "d*2 -|a*2 -|b*2 -|c*2", double | viaDouble},
 	{"DSETP", 0x02a, "1237", 0, "compare=76-79:MIN,LT,EQ,LE,GT,NE,GE,NUM,NAN,LTU,EQU,LEU,GTU,NEU,GEU,MAX combine",
 		"u v -|a*2 -|b*2 p", double | viaDouble},
-	{"HADD2", 0x230, "", 0, "", "d -|ha -|hb=R@32", 0},
-	{"HADD2", 0x230, "", 0x4000, "F32", "d -ha -|hb=R@32", 0},
-	{"HMUL2", 0x232, "", 0, "", "d -|ha -|hb=R@32", 0},
-	{"HFMA2", 0x231, "", 0, "", "d -|ha -|hb=R@32 hc=R@64", 0},
-	{"HFMA2", 0x431, "", 0, "", "d -|ha hb=R@64 i=H@48-63 j=H@32-47", 0},
-	{"HFMA2", 0x435, "", 0, "MMA", "d -|a b=R@64 i=H@48-63 j=H@32-47", until90},
-	{"HSETP2", 0x234, "", 0, "fcompare combine=69-70:AND,OR,XOR", "u v -|ha -|hb=R@32 p", 0},
+	{"HADD2", 0x030, "1237", 0, "sat", "d -|ha -|hb", half},
+	{"HADD2", 0x030, "137", 0x4000, "F32", "d -ha -|hb", half},
+	{"HMUL2", 0x032, "1456", 0, "sat", "d -|ha -|hb", half},
+	{"HFMA2", 0x031, "1234567", 0, "sat", "d -|ha -|hb -|hc", half},
+	{"HFMA2", 0x031, "1234567", 0x3808000, "RELU", "d -|ha -|hb -|hc", half},
+	{"HFMA2", 0x035, "1234567", 0, "MMA sat", "d -|a -|b -|c", half | until90},
+	{"HFMA2", 0x035, "1234567", 0x3808000, "MMA RELU", "d -|a -|b -|c", half | until90},
+	{"HMNMX2", 0x040, "1456", 0, "", "d -|ha -|hb p", half},
+	{"HSET2", 0x033, "1237", 0, "71:_,BF fcompare hcombine", "d -|ha -|hb p", half},
+	{"HSETP2", 0x034, "1237", 0, "fcompare hcombine", "u v -|ha -|hb p", half},
+	{"HADD2", 0x030, "1237", 0x200000, "BF16_V2", "d -|ha -|hb", brain | from90},
+	{"HMUL2", 0x032, "1456", 0x200000, "BF16_V2", "d -|ha -|hb", brain | from90},
+	{"HFMA2", 0x031, "1234567", 0x200000, "BF16_V2", "d -|ha -|hb -|hc", brain},
+	{"HFMA2", 0x035, "1234567", 0x200000, "MMA BF16_V2", "d -|a -|b -|c", brain | on90},
+	{"HMNMX2", 0x040, "1456", 0x200000, "BF16_V2", "d -|ha -|hb p", brain},
 
 	// Conversions.
-	{"I2F", 0x106, "1456", 0x1000, "(F32) from=74+84-85:U8,S8,U16,S16,U32,(S32) round", "d b", viaMath},
+	{"I2F", 0x106, "1456", 0x200000, "75-76:?,F16,(F32) from=74:U32,(S32) round", "d b", viaMath},
+	{"I2F", 0x106, "156", 0x100000, "75-76:?,F16,(F32) from=74:U16,S16 round", "d Hb", viaMath},
+	{"I2F", 0x106, "156", 0, "75-76:?,F16,(F32) from=74:U8,S8 round", "d Bb", viaMath},
 	{"I2F", 0x112, "1456", 0x1000, "(F32) from=74+84-85:?,?,?,?,?,?,U64,S64 round", "d b*2", viaMath},
-	{"I2F", 0x112, "1456", 0x1800, "F64 from=74+84-85:?,?,U16,S16,U32,(S32),U64,S64 round", "d*2 b*from", viaMath},
+	{"I2F", 0x112, "1456", 0x1800, "F64 from=74+84-85:?,?,?,?,U32,(S32),U64,S64 round", "d*2 b*from", viaMath},
+	{"I2F", 0x112, "156", 0x101800, "F64 from=74:U16,S16 round", "d*2 Hb", viaMath},
+	{"I2F", 0x112, "156", 0x1800, "F64 from=74:U8,S8 round", "d*2 Bb", viaMath},
 	{"I2FP", 0x045, "1456", 0x201000, "F32 from=74:U32,S32 round=78-79:(RN),?,?,RZ", "d b", 0},
 	{"UI2F", 0x05a, "14", 0x8201000, "from=74:U32,(S32) round", "d b", uniform | on121},
 	{"UI2FP", 0x05e, "14", 0x8201000, "F32 from=74:U32,S32 round=78-79:(RN),?,?,RZ", "d b", uniform | on121},
 	{"F2I", 0x105, "1456", 0x200000, "ftz to=72+75-76:U8,S8,U16,S16,U32,(S32) integral 77:_,NTZ", "d -|b", single | viaMath},
+	{"F2I", 0x105, "1", 0x100000, "to=72+75-76:U8,S8,U16,S16,U32,(S32) F16 integral 77:_,NTZ", "d -|Hb", viaMath},
+	{"F2IP", 0x243, "", 0x400, "to=76:U8,S8 F32 round=78-79:(RN),?,?,TRUNC NTZ", "d a b=R@32 c=R@64", 0},
 	{"F2I", 0x111, "1456", 0x200000, "ftz to=72+75-76:?,?,?,?,?,?,U64,S64 integral 77:_,NTZ", "d*2 -|b", single | viaMath},
 	{"F2I", 0x111, "1456", 0x300000, "to=72+75-76:?,?,?,?,U32,(S32),U64,S64 F64 integral", "d*to -|b*2", double | viaMath},
 	{"F2F", 0x110, "1456", 0x201800, "ftz F64 F32", "d*2 -|b", single | viaMath},
 	{"F2F", 0x110, "1456", 0x301000, "ftz F32 F64 round", "d -|b*2", double | viaMath},
+	{"F2F", 0x104, "1456", 0x200000, "75-77:?,F16,?,?,BF16 F32 round", "d -|b", single | viaMath},
+	{"F2F", 0x110, "1456", 0x300800, "F16 F64 round", "d -|b*2", double | viaMath},
 	{"FRND", 0x107, "1456", 0x201000, "ftz integral", "d -|b", single | viaMath},
 	{"FRND", 0x113, "1456", 0x301800, "F64 integral", "d*2 -|b*2", double | viaMath},
 	{"F2FP", 0x03e, "1456", 0xff, "76:(F16),BF16 PACK_AB", "d a b", single | on86},
@@ -204,13 +235,23 @@ var table = []row{
 	{"ATOMG", 0x9a8, "", 0x81001c0, "E atomic atom86 order", "u d*size m=g@64 b=R@32*size", viaGlobal | on86},
 	{"ATOMG", 0x9a8, "", 0x81001c0, "E atomic atom90 order", "u d*size m=g@64 b=R@32*size", viaGlobal | on90},
 	{"ATOMG", 0x9a3, "", 0x81001c0, "E op=87:ADD atomreal order", "u d*size m=g@64 b=R@32*size", viaGlobal | on90},
+	{"ATOMG", shortOffset | 0x9a8, "", 0x8101100, "E atomic atom90 order", "u d*size m=g@64 b=R@32*size", viaGlobal | on121},
+	{"ATOMG", shortOffset | 0x9a3, "", 0xc100100, "E op=87:ADD atomreal order", "u d*size m=g@64 b=R@32*size", viaGlobal | on121},
+	{"ATOM", 0x98a, "", 0x81001c0, "E atomic atom86 order", "u d*size m=g@64 b=R@32*size", viaGlobal | on86},
+	{"ATOM", 0x98a, "", 0x81001c0, "E atomic atom90 order", "u d*size m=g@64 b=R@32*size", viaGlobal | on90},
+	{"ATOM", shortOffset | 0x98a, "", 0x8101100, "E atomic atom90 order", "u d*size m=g@64 b=R@32*size", viaGlobal | on121},
+	{"ATOM", 0x38b, "", 0x100100, "E CAS size=73-74:(U32),?,64 order", "u d*size m=g b=R@32*size c=R@64*size", viaGlobal},
 	{"ATOMG", 0x3a9, "", 0x100100, "E CAS size=73-74:(U32),?,64 order", "u d*size m=g b=R@32*size c=R@64*size", viaGlobal},
 	{"RED", 0x98e, "", 0xc100180, "E reduce atom86 order", "m=g@64 b=R@32*size", viaGlobal | on86},
 	{"REDG", 0x98e, "", 0xc100180, "E reduce atom90 order", "m=g@64 b=R@32*size", viaGlobal | on90},
 	{"REDG", 0x9a6, "", 0xc100180, "E op=87:ADD atomreal order", "m=g@64 b=R@32*size", viaGlobal | on90},
+	{"REDG", 0x98e, "", 0xc120100, "E reduce atom90 order", "m=g@64 b=R@32*size", viaGlobal | on121},
+	{"REDG", 0x9a6, "", 0xc120100, "E op=87:ADD atomreal order", "m=g@64 b=R@32*size", viaGlobal | on121},
 	{"ATOMS", 0x38c, "", 0, "atomic size=73-74:(U32),S32", "d m=s b=R@32", viaShared},
 	{"ATOMS", 0x98c, "", 0x8000000, "atomic size=73-74:(U32),S32", "d m=s@64 b=R@32", viaShared},
-	{"ATOMS", 0xf8c, "", 0xd000000, "POPC.INC.32", "d m=s@64", viaShared},
+	{"ATOMS", 0xf8c, "", 0xd000000, "POPC.INC.32", "d m=s@64", viaShared | on86},
+	{"ATOMS", 0xf8c, "", 0xd800000, "POPC.INC.32", "d m=s@64", viaShared | from90},
+	{"ATOMS", 0x58d, "", 0x1800000, "CAST.SPIN size=73-74:(U32),?,64", "u m=s b=R@32*size c=R@64*size", viaShared | on121},
 	{"ATOMS", 0x38d, "", 0, "87-88:CAS,?,?,CAST.SPIN size=73-74:(U32),?,64", "d*size m=s b=R@32*size c=R@64*size", viaShared},
 	{"MEMBAR", 0x992, "", 0, "79-80:SC,ALL 76-78:CTA,SM,GPU,SYS", "", 0},
 	{"CCTL", 0xff00098f, "", 0x2000000, "IVALL", "", 0},
@@ -235,28 +276,36 @@ var table = []row{
 	{"EXIT", 0x94d, "", 0, "", "?p", 0},
 	{"BRA", 0x947, "", 0, "", "?p t", 0},
 	{"BRA", 0x947, "", 0, "32-33:?,U,DIV,CONV", "?p t", 0},
-	{"BRA", 0x947, "", 0x8000000, "32-33:?,?,DIV,CONV", "?p a=UR t", 0},
+	{"BRA", 0x947, "", 0x8000000, "32-33:?,?,DIV,CONV", "?p ~a=UR/30 t", until90},
+	{"BRA", 0x947, "", 0x8000000, "32-33:?,?,DIV,CONV", "?p a=UR t", on121},
+	{"BRX", 0x949, "", 0, "", "?p a*2 i=N", 0},
+	{"BRXU", 0x958, "", 0x8000000, "", "?p a=UR*2 i=N", 0},
 	{"BRA", 0x100000547, "", 0x8000000, "U", "?p q=UP@24 t", on121},
 	{"CALL", 0x944, "", 0x400000, "REL NOINC", "?p t", 0},
 	{"RET", 0x950, "", 0x400000, "REL NODEC", "?p a*2 t", 0},
-	{"BSSY", 0x945, "", 0, "nesting", "?p n t@34-63", 0},
-	{"BSYNC", 0x941, "", 0, "nesting", "?p n", 0},
-	{"BREAK", 0x942, "", 0, "72:_,RELIABLE", "?p n", 0},
+	{"BSSY", 0x945, "", 0, "", "?p n t@34-63", until90},
+	{"BSSY", 0x945, "", 0, "nesting", "?p n t@34-63", on121},
+	{"BSYNC", 0x941, "", 0, "", "?p n", until90},
+	{"BSYNC", 0x941, "", 0, "nesting", "?p n", on121},
+	{"BREAK", 0x942, "", 0, "", "?p n", until90},
+	{"BREAK", 0x942, "", 0, "72:_,RELIABLE", "?p n", on121},
 	{"BMOV", 0x355, "", 0, "32 84:_,CLEAR", "d n@24-27", viaShared},
 	{"BMOV", 0x356, "", 0, "32", "n@24-27 b=R@32", viaShared},
-	{"WARPSYNC", 0x148, "14", 0, "", "?p b", on86},
+	{"WARPSYNC", 0x148, "1", 0, "86:_,EXCLUSIVE", "?p b", on86},
+	{"WARPSYNC", 0x148, "4", 0, "", "?p b", on86},
 	{"WARPSYNC", 0x948, "", 0, "ALL", "?p", from90},
-	{"WARPSYNC", 0x348, "", 0, "", "?p a", from90},
+	{"WARPSYNC", 0x348, "", 0, "85:_,EXCLUSIVE", "?p a", from90},
+	{"WARPSYNC", 0x348, "", 0x400000, "COLLECTIVE", "?p a t", from90},
+	{"ENDCOLLECTIVE", 0x91b, "", 0, "", "?p", from90},
 	{"YIELD", 0x946, "", 0, "", "?p", 0},
 	{"NANOSLEEP", 0x15d, "14", 0, "", "?p b", 0},
 	{"DEPBAR", 0x80000000091a, "", 0, "LE", "i=SB@44-46 j@38-43", 0},
-	{"BPT", 0x40000095c, "", 0x300000, "TRAP", "", 0},
+	{"BPT", 0x95c, "", 0x300000, "TRAP", "?i@34-36", 0},
 }
 
 // unlisted names opcodes, by their low nine bits, that the table has no row for.
 var unlisted = map[uint64]string{
-	0x03c: "HMMA", 0x037: "IMMA", 0x03f: "DMMA", 0x03b: "LDSM", 0x1ae: "LDGSTS", 0x1af: "LDGDEPBAR", 0x149: "BRX",
-	0x158: "BRXU", 0x143: "CALL.ABS", 0x14e: "LEPC", 0x18a: "ATOM", 0x18b: "ATOM.CAS", 0x1aa: "QSPC", 0x160: "TEX",
-	0x161: "TEX", 0x166: "TLD", 0x167: "TLD", 0x104: "F2F", 0x040: "HMNMX2", 0x033: "HSET2", 0x014: "VABSDIFF",
-	0x015: "VABSDIFF4", 0x038: "I2I", 0x039: "I2IP", 0x043: "F2IP", 0x1f0: "HGMMA", 0x11b: "ENDCOLLECTIVE",
+	0x03c: "HMMA", 0x037: "IMMA", 0x03f: "DMMA", 0x03b: "LDSM", 0x1ae: "LDGSTS", 0x1af: "LDGDEPBAR", 0x143: "CALL.ABS",
+	0x14e: "LEPC", 0x1aa: "QSPC", 0x160: "TEX", 0x161: "TEX", 0x166: "TLD", 0x167: "TLD", 0x038: "I2I", 0x039: "I2IP",
+	0x1f0: "HGMMA", 0x014: "VABSDIFF", 0x015: "VABSDIFF4",
 }

@@ -146,21 +146,22 @@ func (w *warp) takeTurn() bool {
 	}
 	w.instructions += turn
 	if w.yielded {
-		w.stopAwaitingSpinners()
+		w.abandonRegions()
 	}
 	w.park(w.active, w.pc, ready, 0)
 	return true
 }
 
-// stopAwaitingSpinners lets lanes leave a convergence barrier without those that
-// keep yielding, which may be waiting for a lock that the first ones hold.
-func (w *warp) stopAwaitingSpinners() {
+// abandonRegions lets lanes leave a convergence barrier without those that yield or
+// are blocked, which may be waiting for the first ones to free a lock or to exit.
+func (w *warp) abandonRegions() (released bool) {
 	for i := range w.parked {
 		if g := &w.parked[i]; g.waits == atRegion {
-			g.waits = ready
+			g.waits, released = ready, true
 			w.regions[g.on] &^= g.active
 		}
 	}
+	return released
 }
 
 // park sets some of the running lanes aside, with any that wait at the same place.
@@ -197,6 +198,9 @@ func (w *warp) resume() bool {
 				w.parked[i].waits = ready
 			}
 		}
+		if awaited&w.alive == 0 && g.waits == atRegion {
+			w.regions[g.on] = 0
+		}
 	}
 	i := slices.IndexFunc(w.parked, func(g group) bool { return g.waits == ready })
 	if i < 0 {
@@ -210,6 +214,13 @@ func (w *warp) resume() bool {
 // openBarrier is called when no warp can run. It releases the barrier at which
 // all living threads wait, or reports that there are none.
 func (b *block) openBarrier() bool {
+	abandoned := false
+	for i := range b.warps {
+		abandoned = b.warps[i].abandonRegions() || abandoned
+	}
+	if abandoned {
+		return true
+	}
 	number, votesFor, votesAll := -1, 0, 0
 	for i := range b.warps {
 		w := &b.warps[i]

@@ -100,6 +100,8 @@ func special(c *compiler) action {
 		value = func(w *warp, _ int) uint64 { return uint64(w.id[n-sass.BlockX]) }
 	case n == sass.SharedWindow:
 		value = func(w *warp, _ int) uint64 { return w.SharedWindow >> 32 }
+	case n == sass.StackLimit:
+		value = func(w *warp, l int) uint64 { return w.stackTop(l) - uint64(w.LocalBytes) }
 	case n >= sass.LaneMaskEQ && n < sass.LaneMaskEQ+5:
 		value = func(_ *warp, l int) uint64 {
 			own := uint32(1) << l

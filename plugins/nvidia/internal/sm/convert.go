@@ -4,6 +4,8 @@ import (
 	"math"
 	"math/big"
 	"strconv"
+
+	"github.com/sched/sched/plugins/nvidia/internal/sass"
 )
 
 // integerType reads a name such as S32.
@@ -15,15 +17,21 @@ func integerType(name string) (signed bool, width int) {
 func integerToReal(c *compiler) action {
 	signed, width := integerType(c.Option("from"))
 	mode, double, b := c.rounding(), c.Has("F64"), c.wide('b')
+	half, shift := c.Has("F16"), 8*c.Operand('b').Part
+	if half && mode != big.ToNearestEven {
+		return nil
+	}
 	return c.lanewise64(b, b, b, func(v, _, _ uint64, _ bool) uint64 {
 		// Two parts that are each exact in a float64.
-		v <<= 64 - width
+		v = v >> shift << (64 - width)
 		high, low := float64(v>>(64-width)&^math.MaxUint32), float64(uint32(v>>(64-width)))
 		if n := int64(v) >> (64 - width); signed {
 			high, low = float64(n&^math.MaxUint32), float64(uint32(n))
 		}
 		if double {
 			return math.Float64bits(fused64(high, 1, low, mode))
+		} else if half {
+			return uint64(narrow16(oddSum(high, low)))
 		}
 		return uint64(narrow(oddSum(high, low), mode))
 	})
@@ -33,6 +41,9 @@ var integrals = map[string]func(float64) float64{"RN": math.RoundToEven, "FLOOR"
 
 func realToInteger(c *compiler) action {
 	signed, width := integerType(c.Option("to"))
+	if c.Name() == "F2IP" && (signed || c.Operand('a').Number != sass.Zero || c.Operand('c').Number != sass.Zero) {
+		return nil // only the form that converts a single number
+	}
 	b, value := c.real('b')
 	round, magnitude := integrals[c.Option("round")], width-int(when(signed, 1))
 	limit, ifNaN := math.Ldexp(1, magnitude), uint64(0)
@@ -57,8 +68,14 @@ func realToInteger(c *compiler) action {
 func (c *compiler) realResult(f func(float64) float64) action {
 	b, value := c.real('b')
 	double, flushes, mode := c.Operand('d').Width == 2, c.Has("FTZ"), c.rounding()
+	half, round := c.Has("F16") || c.Has("BF16"), c.halfRounding()
+	if half && mode != big.ToNearestEven {
+		return nil
+	}
 	return c.lanewise64(b, b, b, func(v, _, _ uint64, _ bool) uint64 {
 		switch x := f(value(v)); {
+		case half:
+			return uint64(round(x))
 		case double:
 			return math.Float64bits(x)
 		case flushes:
@@ -74,14 +91,6 @@ func resize(c *compiler) action { return c.realResult(func(x float64) float64 { 
 func roundToIntegral(c *compiler) action { return c.realResult(integrals[c.Option("round")]) }
 
 func packHalves(c *compiler) action {
-	half := func(v uint32) uint32 { return narrow16(widen(v)) }
-	if c.Has("BF16") {
-		half = func(v uint32) uint32 {
-			if narrow(widen(v), big.ToNearestEven) == nan32 {
-				return nan16
-			}
-			return (v + 0x7fff + v>>16&1) >> 16
-		}
-	}
-	return c.plain(func(a, b, _ uint32) uint32 { return half(a)<<16 | half(b) })
+	round := c.halfRounding()
+	return c.plain(func(a, b, _ uint32) uint32 { return round(widen(a))<<16 | round(widen(b)) })
 }

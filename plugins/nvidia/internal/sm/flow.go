@@ -33,7 +33,7 @@ func branch(c *compiler) action {
 	if !c.Has("DIV") && !c.Has("CONV") {
 		return func(w *warp, mask uint32) { w.jump(mask&p.read(w)&q.read(w), target) }
 	}
-	members, named, ifConverged := c.word('a', 0), c.Operand('a').Kind != sass.None, c.Has("CONV")
+	members, named, ifConverged := c.inverted('a', 0), c.Operand('a').Kind != sass.None, c.Has("CONV")
 	return func(w *warp, mask uint32) {
 		expected := w.alive
 		if named {
@@ -45,22 +45,26 @@ func branch(c *compiler) action {
 	}
 }
 
-func returnTo(c *compiler) action {
-	offsets, base, p := c.word('a', 0), c.Operand('t').Value, c.predicate('p')
+func jumpIndirect(c *compiler) action {
+	offsets, target, distance, p := c.word('a', 0), c.Operand('t'), c.Operand('i').Value, c.predicate('p')
 	return func(w *warp, mask uint32) {
-		to := offsets(w)
+		to, base := offsets(w), target.Value
+		if target.Kind == sass.None {
+			base = int64(w.pc)*sass.InstructionBytes + distance
+		}
 		for mask &= p.read(w); mask != 0; {
 			offset := to[lowest(mask)]
 			same := mask & equalLanes(to, offset)
-			w.jump(same, int((base+int64(offset))/sass.InstructionBytes))
+			w.jump(same, int((base+int64(int32(offset)))/sass.InstructionBytes))
 			mask &^= same
 		}
 	}
 }
 
+// openRegion adds to the lanes that are to meet: others may be on their way already.
 func openRegion(c *compiler) action {
 	n := c.Operand('n').Number
-	return func(w *warp, mask uint32) { w.regions[n] = mask }
+	return func(w *warp, mask uint32) { w.regions[n] |= mask }
 }
 
 func closeRegion(c *compiler) action {
@@ -68,6 +72,8 @@ func closeRegion(c *compiler) action {
 	return func(w *warp, mask uint32) {
 		if w.regions[n]&w.alive&^mask != 0 {
 			w.park(mask, w.pc, atRegion, uint32(n))
+		} else {
+			w.regions[n] = 0
 		}
 	}
 }
@@ -90,12 +96,13 @@ func moveRegion(c *compiler) action {
 
 func syncWarp(c *compiler) action {
 	a, b, everyone := c.word('a', 0), c.word('b', 0), when(c.Has("ALL"), allLanes)
+	alone := c.Has("EXCLUSIVE") || c.Has("COLLECTIVE") // no other lanes run with the members
 	return func(w *warp, mask uint32) {
 		for mask != 0 {
 			l := lowest(mask)
 			members := a(w)[l] | b(w)[l] | everyone
 			same := mask & (members | 1<<l)
-			if members&w.alive&^same != 0 {
+			if members&w.alive&^same != 0 || alone {
 				w.park(same, w.pc, atWarpSync, members)
 			}
 			mask &^= same

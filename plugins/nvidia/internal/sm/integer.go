@@ -37,7 +37,13 @@ func choose(c *compiler) action {
 }
 
 func permute(c *compiler) action {
+	forwards, backwards := c.Has("F4E"), c.Has("B4E")
 	return c.plain(func(low, selector, high uint32) (v uint32) {
+		if first := selector & 3 * 0x1111; forwards {
+			selector = first + 0x3210
+		} else if backwards {
+			selector = (first + 0x5670) & 0x7777
+		}
 		for i := range 4 {
 			choice := selector >> (4 * i)
 			picked := byte((uint64(high)<<32 | uint64(low)) >> (choice & 7 * 8))
@@ -252,6 +258,21 @@ func dotProduct(c *compiler) action {
 	})
 }
 
+func distance(c *compiler) action {
+	flip, accumulates := uint32(c.orderFlip()), c.Has("ACC")
+	apart := func(a, b uint32) uint32 { return max(a, b) - min(a, b) }
+	if c.Name() == "VABSDIFF" {
+		return c.plain(func(a, b, total uint32) uint32 { return apart(a^flip, b^flip) + total })
+	}
+	return c.plain(func(a, b, total uint32) uint32 {
+		total = when(accumulates, total)
+		for shift := uint32(0); shift < 32; shift += 8 {
+			total += apart(a>>shift&0xff, b>>shift&0xff) << when(!accumulates, shift)
+		}
+		return total
+	})
+}
+
 // orderFlip is the bit to flip so that the instruction's integers compare as unsigned.
 func (c *compiler) orderFlip() uint64 {
 	return uint64(when(c.Has("S32"), signBit)) | uint64(when(c.Has("S64"), signBit))<<32
@@ -274,49 +295,4 @@ func extreme(c *compiler) action {
 		}
 		return max(a^flip, b^flip, c^flip) ^ flip
 	})
-}
-
-// outcomes are the lanes in which a comparison came out each way.
-type outcomes struct{ less, equal, greater uint32 }
-
-// relations gives, for each comparison, the outcomes that satisfy it: bits for less, equal, greater and unordered.
-var relations = map[string]uint32{
-	"F": 0, "LT": 1, "EQ": 2, "LE": 3, "GT": 4, "NE": 5, "GE": 6, "NUM": 7,
-	"NAN": 8, "LTU": 9, "EQU": 10, "LEU": 11, "GTU": 12, "NEU": 13, "GEU": 14, "T": 15,
-}
-
-func (o outcomes) satisfy(relation uint32) uint32 {
-	unordered := ^(o.less | o.equal | o.greater)
-	return o.less&-(relation&1) | o.equal&-(relation>>1&1) | o.greater&-(relation>>2&1) | unordered&-(relation>>3&1)
-}
-
-// verdicts builds what combines two results with predicate p, and stores them in u and v.
-func (c *compiler) verdicts() func(w *warp, mask, first, second uint32) uint32 {
-	p, u, v := c.predicate('p'), c.predicateResult('u'), c.predicateResult('v')
-	combine := combiner(c.Option("combine"), false, false)
-	return func(w *warp, mask, first, second uint32) uint32 {
-		other := uint64(p.read(w))
-		first = uint32(combine(uint64(first), other))
-		u.write(w, mask, first)
-		v.write(w, mask, uint32(combine(uint64(second), other)))
-		return first
-	}
-}
-
-func compareIntegers(c *compiler) action {
-	a, b, flip, relation, store := c.wide('a'), c.wide('b'), c.orderFlip(), relations[c.Option("compare")], c.verdicts()
-	extended, lowWords := when(c.Has("EX"), allLanes), c.predicate('r')
-	return func(w *warp, mask uint32) {
-		x, y := a.read(w), b.read(w)
-		var o outcomes
-		for l := range lanes {
-			left, right := x.at(l)^flip, y.at(l)^flip
-			o.less, o.equal = o.less|when(left < right, 1)<<l, o.equal|when(left == right, 1)<<l
-		}
-		o.greater = ^(o.less | o.equal)
-		// Where the high words of a long comparison tie, the low words decide.
-		tied := o.equal & extended
-		result := o.satisfy(relation)&^tied | lowWords.read(w)&tied
-		store(w, mask, result, ^result)
-	}
 }

@@ -43,8 +43,12 @@ func (w *warp) sharedMemory(lane int, address, size uint64) []byte {
 	return w.shared[address:]
 }
 
+func (w *warp) stackTop(lane int) uint64 {
+	return uint64(binary.LittleEndian.Uint32(w.constant(0, lane, uint64(w.arch.StackPointer), 4)))
+}
+
 func (w *warp) localMemory(lane int, address, size uint64) []byte {
-	top, each := uint64(binary.LittleEndian.Uint32(w.constant(0, lane, uint64(w.arch.StackPointer), 4))), uint64(w.LocalBytes)
+	top, each := w.stackTop(lane), uint64(w.LocalBytes)
 	if address %= windowBytes; address+size > top || address+each < top {
 		w.fault(OutOfRange, lane, address, "local address %#x is outside the thread's %d bytes of stack, which end at %#x", address, each, top)
 	}
@@ -99,7 +103,7 @@ func (c *compiler) access() *access {
 		a.space = (*warp).sharedMemory
 	case "LDL", "STL":
 		a.space, a.private = (*warp).localMemory, true
-	case "LD", "ST":
+	case "LD", "ST", "ATOM":
 		a.space, a.private = (*warp).generic, true
 	default:
 		a.space = (*warp).global
@@ -211,7 +215,7 @@ func atomicUpdate(c *compiler) action {
 	combine, u := combiner(c.Option("op"), c.Has("S32"), c.Has("S64")), c.predicateResult('u')
 	swaps, reportsSuccess := c.Operand('c').Kind != sass.None, c.Has("CAST.SPIN")
 	switch {
-	case u.index != sinkPredicate:
+	case u.index != sinkPredicate && !reportsSuccess:
 		return nil
 	case c.Has("POPC.INC.32"):
 		combine = func(old, _ uint64) uint64 { return old + 1 }
@@ -239,6 +243,7 @@ func atomicUpdate(c *compiler) action {
 			})
 			if reportsSuccess {
 				old = uint64(when(old == values.at(l), 1))
+				u.write(w, 1<<l, -uint32(old))
 			}
 			w.rows[low][l], w.rows[high][l] = uint32(old), uint32(old>>32)
 		}

@@ -75,7 +75,7 @@ func (c *compiler) word(role byte, n int) source {
 		v := o.Value
 		if o.Kind == sass.Real && o.Width == 2 {
 			v <<= 32
-		} else if c.operation() != "MOV" && !c.Has("U64") {
+		} else if c.operation() != "MOV" && c.operation() != "SEL" && !c.Has("U64") {
 			v = int64(int32(v))
 		}
 		r := new(row)

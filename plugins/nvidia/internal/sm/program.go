@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/sched/sched/plugins/nvidia/internal/sass"
@@ -54,6 +55,7 @@ func load(arch *sass.Architecture, code []byte) (*program, error) {
 // tells the hardware where a program ends.
 func fetch(arch *sass.Architecture, code []byte) (program []sass.Instruction, illegal map[int]error, err error) {
 	illegal = map[int]error{}
+	indirect := false // a jump table can lead anywhere before the padding
 	for at, reach := 0, 0; at <= reach && at+sass.InstructionBytes <= len(code); at += sass.InstructionBytes {
 		in, err := arch.Decode(code, at)
 		if unknown, ok := errors.AsType[*sass.UnknownError](err); ok {
@@ -61,7 +63,7 @@ func fetch(arch *sass.Architecture, code []byte) (program []sass.Instruction, il
 		}
 		if err != nil {
 			illegal[len(program)], in = err, sass.Instruction{}
-		} else if in.Continues() {
+		} else if indirect = indirect || strings.HasPrefix(in.Name(), "BRX"); in.Continues() || indirect && !startsPadding(&in, at) {
 			reach = max(reach, at+sass.InstructionBytes)
 		}
 		if target := in.Operand('t'); target.Value < windowBytes {
@@ -70,6 +72,10 @@ func fetch(arch *sass.Architecture, code []byte) (program []sass.Instruction, il
 		program = append(program, in)
 	}
 	return program, illegal, nil
+}
+
+func startsPadding(in *sass.Instruction, offset int) bool {
+	return in.Name() == "BRA" && in.Operand('t').Value == int64(offset)
 }
 
 func compile(arch *sass.Architecture, code []byte) (*program, error) {
@@ -116,20 +122,22 @@ var builders = map[string]func(*compiler) action{
 
 	"IADD3": add, "IADD": add, "VIADD": add, "IMAD": multiplyAdd, "LEA": shiftAdd, "LOP3": logic, "PLOP3": predicateLogic,
 	"SHF": funnelShift, "SGXT": extend, "BMSK": bitMask, "IABS": absolute, "ISETP": compareIntegers, "IDP": dotProduct,
+	"VABSDIFF": distance, "VABSDIFF4": distance,
 	"IMNMX": extreme, "VIMNMX": extreme, "VIMNMX3": extreme, "VIADDMNMX": extreme, "POPC": countBits, "BREV": reverseBits, "FLO": findBit,
 
 	"FADD": arithmetic32, "FMUL": arithmetic32, "FFMA": arithmetic32, "DADD": arithmetic64, "DMUL": arithmetic64, "DFMA": arithmetic64,
 	"FMNMX": extremeReal, "FSET": compareReals, "FSETP": compareReals, "DSETP": compareReals, "FCHK": checkDivision, "MUFU": function,
-	"HADD2": arithmetic16, "HMUL2": arithmetic16, "HFMA2": arithmetic16, "HSETP2": compareHalves,
-	"I2F": integerToReal, "I2FP": integerToReal, "F2I": realToInteger, "F2F": resize, "FRND": roundToIntegral, "F2FP": packHalves,
+	"HADD2": arithmetic16, "HMUL2": arithmetic16, "HFMA2": arithmetic16, "HMNMX2": arithmetic16, "HSET2": compareHalves, "HSETP2": compareHalves,
+	"I2F": integerToReal, "I2FP": integerToReal, "F2I": realToInteger, "F2IP": realToInteger, "F2F": resize, "FRND": roundToIntegral, "F2FP": packHalves,
 
 	"LDG": loadMemory, "LD": loadMemory, "LDS": loadMemory, "LDL": loadMemory, "LDC": loadMemory, "LDCU": loadMemory,
 	"STG": storeMemory, "ST": storeMemory, "STS": storeMemory, "STL": storeMemory,
-	"ATOMG": atomicUpdate, "ATOMS": atomicUpdate, "RED": atomicUpdate, "REDG": atomicUpdate, "MEMBAR": fence,
+	"ATOM": atomicUpdate, "ATOMG": atomicUpdate, "ATOMS": atomicUpdate, "RED": atomicUpdate, "REDG": atomicUpdate, "MEMBAR": fence,
 
 	"SHFL": shuffle, "VOTE": vote, "VOTEU": vote, "MATCH": match, "REDUX": reduce, "BAR": barrier, "B2R": barrierResult,
 
-	"EXIT": exit, "BRA": branch, "CALL": branch, "RET": returnTo, "BSSY": openRegion, "BSYNC": closeRegion, "BREAK": leaveRegion,
+	"EXIT": exit, "BRA": branch, "CALL": branch, "RET": jumpIndirect, "BRX": jumpIndirect, "BRXU": jumpIndirect,
+	"BSSY": openRegion, "BSYNC": closeRegion, "BREAK": leaveRegion,
 	"BMOV": moveRegion, "WARPSYNC": syncWarp, "YIELD": yield, "NANOSLEEP": yield, "BPT": trap,
-	"NOP": nothing, "CCTL": nothing, "ERRBAR": nothing, "CGAERRBAR": nothing, "DEPBAR": nothing,
+	"NOP": nothing, "CCTL": nothing, "ERRBAR": nothing, "CGAERRBAR": nothing, "DEPBAR": nothing, "ENDCOLLECTIVE": nothing,
 }

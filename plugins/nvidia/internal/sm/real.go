@@ -5,8 +5,6 @@ import (
 	"math/big"
 	"strings"
 
-	"github.com/x448/float16"
-
 	"github.com/sched/sched/plugins/nvidia/internal/sass"
 )
 
@@ -49,6 +47,10 @@ func (c *compiler) single(role byte) source {
 func (c *compiler) real(role byte) (wide, func(uint64) float64) {
 	if c.Operand(role).Width == 2 {
 		return wide{c.word(role, 0), c.signed(role, signBit)}, math.Float64frombits
+	}
+	if c.Name() == "F2I" && c.Has("F16") {
+		shift := 8 * c.Operand(role).Part
+		return wide{c.signed(role, halfSigns), c.word(role, 1)}, func(v uint64) float64 { return widen16(uint32(v) >> shift) }
 	}
 	return wide{c.single(role), c.word(role, 1)}, func(v uint64) float64 { return widen(uint32(v)) }
 }
@@ -172,17 +174,20 @@ func extremeReal(c *compiler) action {
 	b, _ := c.real('b')
 	keepsNaN := c.Has("NAN")
 	return c.lanewise64(a, b, c.wide('c'), func(a, b, _ uint64, least bool) uint64 {
-		x, y := widen(uint32(a)), widen(uint32(b))
-		if !keepsNaN && math.IsNaN(x) {
-			x = y
-		} else if !keepsNaN && math.IsNaN(y) {
-			y = x
-		}
-		if least {
-			return uint64(narrow(min(x, y), big.ToNearestEven))
-		}
-		return uint64(narrow(max(x, y), big.ToNearestEven))
+		return uint64(narrow(pickExtreme(widen(uint32(a)), widen(uint32(b)), least, keepsNaN), big.ToNearestEven))
 	})
+}
+
+func pickExtreme(x, y float64, least, keepsNaN bool) float64 {
+	switch {
+	case math.IsNaN(x) != math.IsNaN(y) && math.IsNaN(x) == keepsNaN:
+		return x
+	case math.IsNaN(x) != math.IsNaN(y):
+		return y
+	case least:
+		return min(x, y)
+	}
+	return max(x, y)
 }
 
 func (o *outcomes) record(lane int, x, y float64) {
@@ -214,7 +219,7 @@ func compareReals(c *compiler) action {
 				second |= when(math.IsNaN(left) && math.IsNaN(right), 1<<l)
 			}
 		}
-		if result := store(w, mask, first, second); sets {
+		if result, _ := store(w, mask, first, second); sets {
 			w.rows[d].set(mask&result, math.Float32bits(1))
 			w.rows[d].set(mask&^result, 0)
 		}
@@ -255,65 +260,4 @@ func function(c *compiler) action {
 		flushHigh := func(v uint32) uint32 { return v &^ when(v&exponent == 0, signBit-1) }
 		return flushHigh(uint32(math.Float64bits(f(math.Float64frombits(uint64(flushHigh(x))<<32))) >> 32))
 	})
-}
-
-// halves reads a pair of float16, and gives the function that picks one of them.
-func (c *compiler) halves(role byte) (source, func(v uint32, half int) float64) {
-	swizzle := c.Operand(role).Swizzle
-	return c.signed(role, 0x80008000), func(v uint32, half int) float64 {
-		if swizzle != 0 {
-			half = swizzle & 1
-		}
-		return float64(float16.Frombits(uint16(v >> (16 * half))).Float32())
-	}
-}
-
-func narrow16(v float64) uint32 {
-	if math.IsNaN(v) {
-		return nan16
-	}
-	odd := narrow(v, big.ToZero)
-	odd |= when(widen(odd) != v, 1)
-	return uint32(float16.Fromfloat32(math.Float32frombits(odd)).Bits())
-}
-
-func arithmetic16(c *compiler) action {
-	a, halfA := c.halves('a')
-	b, halfB := c.halves('b')
-	addend, halfC := c.halves('c')
-	if high := c.Operand('i'); high.Kind != sass.None {
-		addend = filled(uint32(high.Value<<16 | c.Operand('j').Value))
-	}
-	name, widens := c.Name(), c.Has("F32")
-	return c.lanewise(a, b, addend, func(x, y, z uint32) (v uint32) {
-		if widens {
-			return narrow(halfA(x, 0)+halfB(y, 0), big.ToNearestEven)
-		}
-		for half := range 2 {
-			result := float64(halfA(x, half) * halfB(y, half))
-			switch name {
-			case "HADD2":
-				result = halfA(x, half) + halfB(y, half)
-			case "HFMA2":
-				result = oddSum(result, halfC(z, half))
-			}
-			v |= narrow16(result) << (16 * half)
-		}
-		return v
-	})
-}
-
-func compareHalves(c *compiler) action {
-	a, halfA := c.halves('a')
-	b, halfB := c.halves('b')
-	relation, store := relations[c.Option("compare")], c.verdicts()
-	return func(w *warp, mask uint32) {
-		x, y := a(w), b(w)
-		var low, high outcomes
-		for l := range lanes {
-			low.record(l, halfA(x[l], 0), halfB(y[l], 0))
-			high.record(l, halfA(x[l], 1), halfB(y[l], 1))
-		}
-		store(w, mask, low.satisfy(relation), high.satisfy(relation))
-	}
 }

@@ -308,3 +308,5 @@ KERNEL arg_max(int *best, const float *x, unsigned n, bool lowest) {
   }
   if (t == 0) best[blockIdx.x] = place[0];
 }
+
+#include "more.cu"
