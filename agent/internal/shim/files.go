@@ -44,7 +44,8 @@ type claim struct {
 
 func (c claim) variable() string { return MarkVariable + "=" + c.Mark }
 
-var bootID = sync.OnceValue(func() string {
+// BootID tells this boot of the host from every other.
+var BootID = sync.OnceValue(func() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id))
 })

@@ -41,7 +41,7 @@ func RenewLease(path string, until time.Duration) error {
 	if err != nil {
 		return err
 	}
-	_, err = draft.Write(encode(lease{Boot: bootID(), Until: until}))
+	_, err = draft.Write(encode(lease{Boot: BootID(), Until: until}))
 	if err = errors.Join(err, draft.Close()); err == nil {
 		err = os.Rename(draft.Name(), path)
 	}
@@ -54,7 +54,7 @@ func RenewLease(path string, until time.Duration) error {
 // leaseLeft takes a lease that cannot be read for one that has run out.
 func leaseLeft(path string) time.Duration {
 	l, err := load[lease](path)
-	if err != nil || l.Boot != bootID() {
+	if err != nil || l.Boot != BootID() {
 		return 0
 	}
 	return l.Until - Uptime()

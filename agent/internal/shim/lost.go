@@ -23,7 +23,7 @@ func slower(pause time.Duration) time.Duration {
 
 // killRemains kills what a dead shim left of its task, and waits until that has gone.
 func killRemains(dir string, c claim) {
-	if c.Mark == "" || c.Boot != bootID() {
+	if c.Mark == "" || c.Boot != BootID() {
 		return
 	}
 	if c.Cgroup != "" {

@@ -48,6 +48,7 @@ func Main(args []string) int {
 	if err == nil {
 		reserveExit(dir)
 		exit = s.run(os.NewFile(controlFD, "control"))
+		s.output.finish()
 	} else {
 		fmt.Fprintln(os.Stderr, "sched:", err)
 	}
@@ -106,6 +107,11 @@ func begin(dir string, o orders, handshake io.Reader) (*supervisor, error) {
 			return nil, ErrLeaseExpired
 		}
 		s.leaseEnded = watchLease(o.Spec.Lease, left)
+	}
+	if o.Logged {
+		if s.output, err = startRelay(o.Spec); err != nil {
+			return nil, fmt.Errorf("making the pipe for the task's output: %w", err)
+		}
 	}
 	pid, err := syscall.ForkExec(program, o.Spec.Command, &syscall.ProcAttr{
 		Dir:   o.Spec.Folder,

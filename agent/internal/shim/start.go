@@ -46,6 +46,7 @@ type orders struct {
 	Version int
 	Spec    Spec
 	Claim   claim
+	Logged  bool // the task's output goes to its log, and not to files of its own
 }
 
 // Start runs a task under a new shim, and returns once the task's process has started. The
@@ -71,14 +72,14 @@ func Start(self []string, dir string, spec Spec, stdio []*os.File) (*Task, error
 			return nil, ErrLeaseExpired
 		}
 	}
-	if spec.Terminal {
-		handOver(stdio[0], spec)
+	for _, f := range stdio {
+		handOver(f, spec)
 	}
-	c := claim{StartedAt: time.Now(), Boot: bootID(), Mark: rand.Text()}
+	c := claim{StartedAt: time.Now(), Boot: BootID(), Mark: rand.Text()}
 	if spec.Cgroup != "" {
 		c.Cgroup = cgroup.Group(spec.Cgroup).Child("task-" + c.Mark)
 	}
-	shim, handshake, err := spawn(self, dir, orders{formatVersion, spec, c}, stdio)
+	shim, handshake, err := spawn(self, dir, orders{formatVersion, spec, c, stdio == nil}, stdio)
 	if err != nil {
 		return nil, fmt.Errorf("starting the shim for %q: %w", spec.Command[0], err)
 	}
@@ -129,7 +130,7 @@ func spawn(self []string, dir string, o orders, stdio []*os.File) (_ *exec.Cmd, 
 	if stdio == nil {
 		openers = append(openers,
 			func() (*os.File, error) { return os.Open(os.DevNull) },
-			func() (*os.File, error) { return openLog(dir, o.Spec) },
+			func() (*os.File, error) { return openLog(dir) },
 		)
 	}
 	defer func() {
@@ -213,12 +214,8 @@ func socketPair() (ours, theirs *os.File, err error) {
 	return os.NewFile(uintptr(fds[0]), "handshake"), os.NewFile(uintptr(fds[1]), "handshake"), nil
 }
 
-func openLog(dir string, spec Spec) (*os.File, error) {
-	f, err := os.OpenFile(LogPath(dir), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err == nil {
-		handOver(f, spec)
-	}
-	return f, err
+func openLog(dir string) (*os.File, error) {
+	return os.OpenFile(LogPath(dir), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
 // handOver lets the task open a file of its own again, as /dev/stderr or /dev/tty. If we may

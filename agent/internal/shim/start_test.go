@@ -149,7 +149,7 @@ func TestOtherAccount(t *testing.T) {
 	if os.Geteuid() != 0 || err != nil {
 		t.Skip("needs root, and an account named nobody")
 	}
-	task := start(t, "{ id -u; id -G; } >>/dev/stderr", func(s *Spec) { s.Account, s.Folder = nobody, "/" })
+	task := start(t, "{ id -u; id -G; } >/dev/stderr", func(s *Spec) { s.Account, s.Folder = nobody, "/" })
 	expect(t, task, Exit{})
 	expectLog(t, task, fmt.Sprintf("%d\n%d\n", nobody.UID, nobody.GID))
 
@@ -179,7 +179,7 @@ func TestReusedPidIsSpared(t *testing.T) {
 	stranger := exec.Command("sleep", "600")
 	check(t, stranger.Start())
 	p, _ := proc.Find(stranger.Process.Pid)
-	for boot, earlier := range map[string]proc.ID{bootID(): {PID: p.PID, Birth: p.Birth - 1}, "another boot": p.ID} {
+	for boot, earlier := range map[string]proc.ID{BootID(): {PID: p.PID, Birth: p.Birth - 1}, "another boot": p.ID} {
 		dir := t.TempDir()
 		must(stake(dir, claim{Boot: boot, Mark: "gone"})).Close()
 		check(t, os.WriteFile(filepath.Join(dir, processFile), encode(earlier), 0o600))
@@ -228,4 +228,10 @@ func BenchmarkStart(b *testing.B) {
 			b.StartTimer()
 		}
 	})
+}
+
+func TestReopeningStderrKeepsTheLog(t *testing.T) {
+	task := start(t, "echo one; echo two >/dev/stderr; head -c 300000 /dev/zero >/dev/stdout")
+	expect(t, task, Exit{})
+	expectLog(t, task, "one\ntwo\n"+string(make([]byte, 300000)))
 }

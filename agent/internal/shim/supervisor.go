@@ -31,6 +31,8 @@ type supervisor struct {
 	main  proc.ID
 	exit  Exit
 
+	output *relay // nil for a task that has files of its own
+
 	mainEnded bool
 	stopping  bool
 	killing   bool

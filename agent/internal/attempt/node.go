@@ -1,0 +1,104 @@
+// Package attempt runs one node's part in one attempt of a job: it prepares, starts and watches
+// the tasks, serves exec, and hands logs, outputs and checkpoints to the servers.
+//
+// Each attempt has a folder, which stays the agent's so that a job cannot swap what is in it:
+//
+//	launch           the tasks' commands, once it is prepared
+//	tasks/STEP.RANK  what agent and shim share of one task
+//	hosts            the gang's host file
+//	folder           the job's working folder, unless it names its own
+//	checkpoints      unless the cluster has shared storage
+//	scratch.RANK     for the backend
+package attempt
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/sched/sched/agent/internal/backends"
+	"github.com/sched/sched/agent/internal/blobs"
+	"github.com/sched/sched/agent/internal/cgroup"
+	"github.com/sched/sched/agent/internal/journal"
+	"github.com/sched/sched/agent/internal/logs"
+	"github.com/sched/sched/agent/internal/shim"
+	"github.com/sched/sched/internal/wire/wireconnect"
+	"github.com/sched/sched/protocol/schedv1"
+)
+
+// Node is what the attempts of one agent share.
+type Node struct {
+	Name           string
+	Dir            string // absolute; holds a folder for each attempt
+	Shim           []string
+	Prolog, Epilog string
+	Interface      string
+	Users          []string // whose jobs it runs; empty for all
+	CPUs           []int    // those that the agent may run on
+	ImageRuntime   string
+	// StopOnExit ends the tasks when the agent exits, instead of leaving them to the next one.
+	StopOnExit bool
+	// ExecPatience is how long an interactive job waits for its exec.
+	ExecPatience time.Duration
+
+	Offer    func() Offer
+	Backends *backends.Pool
+	Blobs    *blobs.Store
+	Cgroups  *cgroup.Manager
+	Fleet    wireconnect.FleetClient
+	Journal  *journal.Journal
+	Lease    *Lease
+	Logs     *logs.Shipper
+	Log      *slog.Logger
+}
+
+// Offer is what the node has at one moment.
+type Offer struct {
+	backends.Discovery
+	Supplies []*schedv1.Supply // all of the host's
+}
+
+// Lease says until when fenced tasks may run. It is safe for concurrent use.
+type Lease struct {
+	path string
+
+	mu      sync.Mutex
+	until   time.Duration
+	renewed chan struct{}
+}
+
+// NewLease keeps a lease in the file at path, where shims read it.
+func NewLease(path string) *Lease { return &Lease{path: path, renewed: make(chan struct{})} }
+
+// Extend lets fenced tasks run until shim.Uptime reaches until. It never shortens what it gave.
+func (l *Lease) Extend(until time.Duration) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if until <= l.until {
+		return nil
+	}
+	if err := shim.RenewLease(l.path, until); err != nil {
+		return err
+	}
+	close(l.renewed)
+	l.until, l.renewed = until, make(chan struct{})
+	return nil
+}
+
+// await returns once the lease is good.
+func (l *Lease) await(ctx context.Context) error {
+	for {
+		l.mu.Lock()
+		until, renewed := l.until, l.renewed
+		l.mu.Unlock()
+		if until > shim.Uptime() {
+			return nil
+		}
+		select {
+		case <-renewed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
