@@ -44,25 +44,44 @@ func TestVoterMovesWhileItsVoteIsNeeded(t *testing.T) {
 }
 
 func TestRemoveKeepsALiveQuorum(t *testing.T) {
-	c := newCluster(t, 3, 3*testElection)
-	leader := c.leader()
-	live, dead := c.except(leader)[0], c.except(leader)[1]
-	dead.kill()
-	if err := leader.RemoveMember(t.Context(), "z"); !errors.Is(err, ErrNoMember) {
+	c := newCluster(t, 3, testElection)
+	c.servers[2].kill()
+	for _, name := range []string{"a", "b"} {
+		c.onLeader(func(ctx context.Context, leader *server) error {
+			err := leader.RemoveMember(ctx, name)
+			if errors.Is(err, ErrNotLeader) {
+				return err
+			}
+			wantError(t, err, "cannot remove "+name, "no answer from", "c; bring back")
+			return nil
+		})
+	}
+}
+
+func TestRemoveDownToOne(t *testing.T) {
+	c := newCluster(t, 3, never)
+	a, b := c.servers[0], c.servers[1]
+	c.servers[2].kill()
+	if err := a.RemoveMember(t.Context(), "z"); !errors.Is(err, ErrNoMember) {
 		t.Fatalf("removing a stranger: %v", err)
 	}
-	for _, s := range []*server{live, leader} {
-		wantError(t, leader.RemoveMember(t.Context(), s.name), "cannot remove "+s.name, "no answer from "+dead.name)
-	}
-	must(t, leader.RemoveMember(t.Context(), dead.name))
+	must(t, a.RemoveMember(t.Context(), "c"))
 
-	if err := leader.RemoveMember(t.Context(), leader.name); !errors.Is(err, ErrNotLeader) || leader.Leader() != live.name {
-		t.Fatalf("removing the leader: %v, and %q leads", err, leader.Leader())
+	if err := a.RemoveMember(t.Context(), "a"); !errors.Is(err, ErrNotLeader) || a.Leader() != "b" {
+		t.Fatalf("removing the leader: %v, and %q leads", err, a.Leader())
 	}
-	c.onLeader(func(ctx context.Context, s *server) error { return s.RemoveMember(ctx, leader.name) })
-	leader.kill()
+	c.onLeader(func(ctx context.Context, s *server) error { return s.RemoveMember(ctx, "a") })
+	a.kill()
 	c.apply("alone")
-	wantError(t, live.RemoveMember(t.Context(), live.name), "the only voter")
+	wantError(t, b.RemoveMember(t.Context(), "b"), "the only voter")
+}
+
+func TestKilledLeaderIsReplacedAndNothingIsLost(t *testing.T) {
+	c := newCluster(t, 3, 0) // the default time-out
+	c.apply("acknowledged").kill()
+	if !c.leader().machine.has("acknowledged") {
+		t.Fatal("the new leader serves without the entry")
+	}
 }
 
 // With no election timer, only a handover can bring a new leader.

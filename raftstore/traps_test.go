@@ -92,6 +92,20 @@ func TestWritingASnapshotHoldsNothingUp(t *testing.T) {
 	}
 }
 
+// Followers apply later than the leader, so only the leader may say what has happened.
+func TestOnlyTheLeaderVouchesForItsState(t *testing.T) {
+	var slow gate
+	defer slow.open()
+	slow.shut()
+	c := newCluster(t, 1, never)
+	b := c.join(t.TempDir(), &listMachine{beforeApply: func(string) error { slow.pass(); return nil }})
+	wantEntries(t, c.apply("x").machine, "x")
+	wantEntries(t, b.machine)
+	if err := b.Verify(t.Context()); !errors.Is(err, ErrNotLeader) {
+		t.Fatalf("a follower that lags says %v", err)
+	}
+}
+
 // Raft lengthens its back-off with each failure that it is told of, so it must be told of none.
 func TestAbsentFollowerBuildsUpNoBackoff(t *testing.T) {
 	c := newCluster(t, 2, never)

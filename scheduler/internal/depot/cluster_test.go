@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 )
 
 // What a test server does with its peers' requests.
@@ -158,15 +157,6 @@ func (s *server) runs(t *testing.T, name string, stream []byte) (runs []segment)
 
 func keepAll(string, string) bool  { return true }
 func keepNone(string, string) bool { return false }
-
-func eventually(t testing.TB, what string, met func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !met(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
 
 func must(t testing.TB, err error) {
 	t.Helper()
