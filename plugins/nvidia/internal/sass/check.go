@@ -10,6 +10,7 @@ const (
 	maxRegisters = 255
 	// The fewest cycles that ptxas leaves between a fixed-latency result and its use.
 	registerLatency       = 4
+	shortLatency          = 2 // uniform results, and staggered pairs
 	branchPredicateCycles = 12
 	scoreboardLatency     = 2
 )
@@ -24,14 +25,14 @@ func (a *Architecture) check(program []Instruction) *InstructionError {
 	if !complete {
 		return &InstructionError{0, errors.New("too many results stay in flight over too many paths to check; wait for scoreboards sooner")}
 	}
-	loaded := map[location]bool{}
+	stalls, loaded := a.findShortStalls(program, uses), map[location]bool{}
 	for _, u := range uses {
 		for _, l := range u.writes {
 			loaded[l] = true
 		}
 	}
 	for i := range program {
-		for _, err := range []error{checkAlone(program, i, loaded), hazards[i], a.checkStalls(program, uses, i)} {
+		for _, err := range []error{checkAlone(program, i, loaded), hazards[i], stalls[i]} {
 			if err != nil {
 				return &InstructionError{i, err}
 			}
@@ -77,33 +78,51 @@ func (in *Instruction) Continues() bool {
 	return in.Mnemonic != "BPT.TRAP" || in.Guarded()
 }
 
-// checkStalls looks back, in program order, for results that instruction i uses too soon.
-func (a *Architecture) checkStalls(program []Instruction, uses []use, i int) error {
-	in := &program[i]
-	if i > 0 && program[i-1].Continues() {
-		if c := program[i-1].Control; in.Control.Wait&(c.Write.Mask()|c.Read.Mask()) != 0 && c.Stall < scoreboardLatency {
-			return fmt.Errorf("this waits on a scoreboard that the previous instruction sets, so that one needs a stall of at least %d", scoreboardLatency)
+// findShortStalls finds, by index, the instructions that come too soon after one that they depend on.
+func (a *Architecture) findShortStalls(program []Instruction, uses []use) map[int]error {
+	found := map[int]error{}
+	// A path takes at most one branch: a second one outlasts every latency.
+	var follow func(source, at, cycles int, branched bool)
+	follow = func(source, at, cycles int, branched bool) {
+		if cycles > 0 {
+			if err := a.checkDistance(program, uses, source, at, cycles); err != nil {
+				found[at] = err
+			}
+		}
+		if cycles += max(1, program[at].Control.Stall); cycles >= branchPredicateCycles {
+			return
+		}
+		if uses[at].jump >= 0 && !branched {
+			follow(source, uses[at].jump, cycles, true)
+		}
+		if at+1 < len(program) && program[at].Continues() {
+			follow(source, at+1, cycles, branched)
 		}
 	}
-	cycles := 0
-	for j := i - 1; j >= 0 && program[j].Continues(); j-- {
-		if cycles += max(1, program[j].Control.Stall); cycles >= branchPredicateCycles {
-			break
+	for i := range program {
+		follow(i, i, 0, false)
+	}
+	return found
+}
+
+func (a *Architecture) checkDistance(program []Instruction, uses []use, i, j, cycles int) error {
+	source, user := &program[i], &program[j]
+	if c := source.Control; cycles < scoreboardLatency && user.Control.Wait&(c.Write.Mask()|c.Read.Mask()) != 0 {
+		return fmt.Errorf("this waits on a scoreboard that the previous instruction sets, so that one needs a stall of at least %d", scoreboardLatency)
+	}
+	if source.form.queue != 0 || opposite(source.Guard, user.Guard) {
+		return nil
+	}
+	for _, l := range uses[i].writes {
+		needed := registerLatency
+		if l.kind == Predicate && (user.form.name == "EXIT" || user.form.name == "BRA") {
+			needed = branchPredicateCycles
+		} else if l.kind != Register && l.kind != Predicate || a.staggeredPairs && (user.Has("WIDE") || source.Has("WIDE")) {
+			needed = shortLatency
 		}
-		if program[j].form.queue != 0 || opposite(program[j].Guard, in.Guard) {
-			continue
-		}
-		for _, l := range uses[j].writes {
-			needed := registerLatency
-			if l.kind == Predicate && (in.form.name == "EXIT" || in.form.name == "BRA") {
-				needed = branchPredicateCycles
-			} else if l.kind != Register && l.kind != Predicate || a.staggeredPairs && (in.Has("WIDE") || program[j].Has("WIDE")) {
-				needed = 2
-			}
-			if cycles < needed && slices.Contains(uses[i].reads, l) {
-				return fmt.Errorf("%s is read %d cycles after %s writes it, and needs at least %d; raise the stall counts between them",
-					l, cycles, program[j].form.name, needed)
-			}
+		if cycles < needed && slices.Contains(uses[j].reads, l) {
+			return fmt.Errorf("%s is read %d cycles after %s writes it, and needs at least %d; raise the stall counts between them",
+				l, cycles, source.form.name, needed)
 		}
 	}
 	return nil

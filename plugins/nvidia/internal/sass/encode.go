@@ -117,9 +117,22 @@ func (a *Architecture) encode(in Instruction, offset int) (word, error) {
 		return w.word, w.err
 	}
 	if wanted == nil {
-		return word{}, fmt.Errorf("%.60s has a modifier that is unknown, missing or out of order; one pattern is %s", in.Mnemonic, forms[0].pattern())
+		return word{}, fmt.Errorf("%.60s has a modifier that is unknown, missing or out of order; one pattern is %s", in.Mnemonic, nearest(forms, suffix).pattern())
 	}
 	return word{}, errors.New("the operands do not fit " + in.Mnemonic + ", which takes " + strings.Join(wanted, " or "))
+}
+
+// nearest is the form that knows the most of some modifiers.
+func nearest(forms []*form, suffix string) *form {
+	known := func(f *form) (count int) {
+		for _, m := range f.modifiers {
+			if slices.ContainsFunc(m.names, func(name string) bool { return strings.Contains(suffix+".", "."+name+".") }) {
+				count++
+			}
+		}
+		return count
+	}
+	return slices.MaxFunc(forms, func(a, b *form) int { return known(a) - known(b) })
 }
 
 func (f *form) encodeGuard(w *writer, guard Operand) {
@@ -127,7 +140,7 @@ func (f *form) encodeGuard(w *writer, guard Operand) {
 		guard = Operand{Kind: f.guard.kind, Number: True}
 	}
 	if guard.Kind != f.guard.kind {
-		w.failf("the guard of %s must be a %s register", f.name, map[bool]string{false: "P", true: "UP"}[f.uniform])
+		w.failf("the guard must be a %s register", registerPrefixes[f.guard.kind])
 	}
 	f.guard.encode(w, guard, 0)
 }

@@ -137,6 +137,9 @@ func (s *hazardSearch) touches(f *flight, source *Instruction) bool {
 	if locate(in.Guard) == f.guard && in.Guard.Negate != f.negated {
 		reads, writes = false, false
 	}
+	if slices.Contains(u.writes, f.guard) { // the opposite guard no longer rules the source out
+		f.guard, f.negated = location{Predicate, True}, false
+	}
 	switch {
 	case f.reading && in.form.queue != 0:
 		f.landsOn |= in.Control.Read.Mask() | in.Control.Write.Mask()

@@ -21,7 +21,9 @@ func parseInstruction(text string) (in Instruction, label string, err error) {
 		}
 		first, rest = cutWord(rest)
 	}
-	in.Mnemonic = strings.ToUpper(first)
+	if in.Mnemonic = strings.ToUpper(first); !isLabel(first) {
+		return in, "", fmt.Errorf("%.40q is no mnemonic; write an instruction as [@P0] NAME.MODIFIER OPERAND, …", first)
+	}
 	if rest == "" {
 		return in, "", nil
 	}

@@ -96,11 +96,11 @@ func (b *block) run(ctx context.Context, id [3]uint32) (err error) {
 	}()
 	b.reset(id)
 	for {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
 		busy := false
 		for i := range b.warps {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
 			busy = b.warps[i].takeTurn() || busy
 		}
 		if !busy && !b.openBarrier() {

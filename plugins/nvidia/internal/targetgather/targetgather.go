@@ -59,6 +59,8 @@ func (s Spec) Validate() error {
 		return errors.New("vocabulary is 0; target-gather needs at least one token")
 	case s.BlockWidth == 0 || s.BlockWidth > maxBlockWidth:
 		return fmt.Errorf("the block width is %d; choose one from 1 to %d", s.BlockWidth, maxBlockWidth)
+	case s.Vocabulary > math.MaxUint32/wordBytes:
+		return fmt.Errorf("a single row of vocabulary %d × 4 bytes does not fit 32 bits; the largest vocabulary is %d", s.Vocabulary, math.MaxUint32/wordBytes)
 	case s.Rows > math.MaxUint32/wordBytes/s.Vocabulary:
 		return fmt.Errorf("%d rows × vocabulary %d × 4 bytes does not fit 32 bits; split the rows over several launches (at most %d each)",
 			s.Rows, s.Vocabulary, math.MaxUint32/wordBytes/s.Vocabulary)
