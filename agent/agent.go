@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,9 +32,6 @@ const (
 	// A killed agent's lock may outlast it for a moment.
 	lockPatience = time.Second
 )
-
-// How long an interactive job waits for its exec.
-var execPatience = time.Minute
 
 // Config describes one node. Data and Shim are required.
 type Config struct {
@@ -69,6 +67,8 @@ type Config struct {
 	Log *slog.Logger
 	// Ready, if set, is called once, when the cluster holds the node's inventory.
 	Ready func()
+
+	execPatience time.Duration // how long an interactive job waits for its exec
 }
 
 // ShimMain is the main function of the process that each task runs under. It returns the exit code.
@@ -127,7 +127,7 @@ func run(ctx context.Context, c Config) error {
 
 	node := &attempt.Node{
 		Name: up.Name, Dir: filepath.Join(c.Data, workFolder), Shim: c.Shim, Prolog: c.Prolog, Epilog: c.Epilog, Interface: c.Interface,
-		Users: stock.users, CPUs: stock.host.CPUs, ImageRuntime: stock.runtime, StopOnExit: c.StopTasksOnExit, ExecPatience: execPatience,
+		Users: stock.users, CPUs: stock.host.CPUs, ImageRuntime: stock.runtime, StopOnExit: c.StopTasksOnExit, ExecPatience: c.execPatience,
 		Offer: stock.offer, Backends: pool, Blobs: store, Cgroups: groups, Fleet: up.Fleet, Journal: book,
 		Lease: attempt.NewLease(filepath.Join(c.Data, "lease")), Logs: shipper, Log: c.Log,
 	}
@@ -135,6 +135,7 @@ func run(ctx context.Context, c Config) error {
 }
 
 func (c *Config) complete() (err error) {
+	c.execPatience = cmp.Or(c.execPatience, time.Minute)
 	if c.Log == nil {
 		c.Log = slog.New(slog.DiscardHandler)
 	}

@@ -4,8 +4,11 @@ package blobs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+
+	"connectrpc.com/connect"
 
 	"github.com/sched/sched/agent/internal/account"
 	"github.com/sched/sched/internal/archive"
@@ -18,7 +21,7 @@ import (
 func (s *Store) Unpack(ctx context.Context, job uint64, blob *schedv1.Blob, as account.Account, folder string) error {
 	f, err := s.open(ctx, job, blob)
 	if err != nil {
-		return err
+		return plain(err)
 	}
 	defer f.Close()
 	defer context.AfterFunc(ctx, func() { f.Close() })()
@@ -37,7 +40,15 @@ func (s *Store) Upload(ctx context.Context, job uint64, as account.Account, entr
 	if err != nil {
 		return nil, err
 	}
-	return blob, link.Retry(ctx, func() error { return s.link.Upload(ctx, link.JobBlobPath(job, blob.GetDigest()), blob, pack) })
+	return blob, plain(link.Retry(ctx, func() error { return s.link.Upload(ctx, link.JobBlobPath(job, blob.GetDigest()), blob, pack) }))
+}
+
+// plain drops the RPC code from a server's answer, which the job's owner will read.
+func plain(err error) error {
+	if coded, ok := errors.AsType[*connect.Error](err); ok && coded.Unwrap() != nil {
+		return coded.Unwrap()
+	}
+	return err
 }
 
 type cancellable struct {

@@ -39,8 +39,12 @@ type Channel struct {
 	uplink *Uplink
 	conn   *nats.Conn
 	dialer *dialer
+	// The library holds its lock while it dials, so asking it could take seconds.
+	online atomic.Bool
 	cutOff chan struct{} // signalled after each failure to connect
 	close  func()
+
+	complained time.Time
 }
 
 // Connect returns at once, and keeps connecting and renewing the certificate until Close.
@@ -48,10 +52,13 @@ func (u *Uplink) Connect() (*Channel, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	desired, connected := make(chan *wire.Desired), make(chan struct{}, 1)
 	c := &Channel{Desired: desired, Connected: connected, uplink: u, dialer: &dialer{ctx: ctx, uplink: u}, cutOff: make(chan struct{}, 1)}
+	c.complained = time.Now().Add(quietWait - time.Minute) // servers that have just moved are no news
+	up := func(*nats.Conn) {
+		c.online.Store(true)
+		signal(connected)
+	}
 	var err error
-	c.conn, err = nats.Connect("tls://"+identity.ServerName, append(c.options(),
-		nats.ConnectHandler(func(*nats.Conn) { signal(connected) }),
-		nats.ReconnectHandler(func(*nats.Conn) { signal(connected) }))...)
+	c.conn, err = nats.Connect("tls://"+identity.ServerName, append(c.options(), nats.ConnectHandler(up), nats.ReconnectHandler(up))...)
 	if err != nil {
 		cancel()
 		return nil, err
@@ -100,11 +107,20 @@ func (c *Channel) options() []nats.Option {
 			return pause(failures - 1)
 		}),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
-			if err != nil {
+			if c.online.Store(false); err != nil {
 				log.Warn("lost the connection to the cluster; jobs run on", "error", err)
 			}
 		}),
+		nats.ReconnectErrHandler(c.complain),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("NATS reports an error", "error", err) }),
+	}
+}
+
+// complain says once a minute why the node cannot connect. The library calls it from one goroutine.
+func (c *Channel) complain(_ *nats.Conn, err error) {
+	if time.Since(c.complained) > time.Minute {
+		c.complained = time.Now()
+		c.uplink.log.Warn("cannot reach the cluster; trying on", "error", err)
 	}
 }
 
@@ -116,6 +132,9 @@ func pause(failures int) time.Duration {
 
 // Send publishes a status, unless the node is cut off.
 func (c *Channel) Send(status *wire.Status) {
+	if !c.online.Load() {
+		return
+	}
 	encoded, err := proto.Marshal(status)
 	if err == nil {
 		err = c.conn.Publish(wire.StatusSubject(c.uplink.Name), encoded)

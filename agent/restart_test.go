@@ -1,0 +1,143 @@
+package agent
+
+import (
+	"context"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sched/sched/internal/wire"
+	"github.com/sched/sched/protocol/schedv1"
+)
+
+func TestTasksOutliveTheAgent(t *testing.T) {
+	r := newRig(t)
+	const start = `echo run >>$MEET/runs; echo before; `
+	ends, runsOn := r.assign(start+awaitGo+`echo after; echo x >$MEET/ended; exit 42`), r.assign(start+`sleep 600`)
+	done := r.assign(start)
+	ends.awaitLog(0, "before")
+	runsOn.awaitLog(0, "before")
+	done.succeeds()
+	r.stop()
+	r.letGo()
+	r.await("the task to end", func() bool { return r.met("ended") != "" })
+	r.change(func() { clear(r.reports) })
+	r.config.Join = ""
+	r.start()
+
+	if got := firstFailure(ends.fails(schedv1.Cause_CAUSE_EXIT)); got.GetExitCode() != 42 || ends.log(0) != "before\nafter\n" {
+		t.Errorf("it logged %q, and failed as %v", ends.log(0), got)
+	}
+	done.succeeds("before\n")
+	runsOn.started()
+	runsOn.enter(wire.Phase_PHASE_STOP)
+	if got := runsOn.succeeds("before\n").GetTasks()[0]; got.GetSignal() != "SIGTERM" || r.met("runs") != "run\nrun\nrun\n" {
+		t.Errorf("the runs are %q, and the last ended as %v", r.met("runs"), got)
+	}
+}
+
+func TestReturningNodeKillsWhatHasMovedOn(t *testing.T) {
+	r := newRig(t)
+	j := r.assign(`echo ready; sleep 600`)
+	j.awaitLog(0, "ready")
+	r.stop()
+	r.change(func() { delete(r.assignments, j.id) })
+	r.start()
+	r.assign(`true`).succeeds()
+	if left := r.processes(); left > 0 {
+		t.Errorf("new work ran beside %d old processes", left)
+	}
+}
+
+func TestLostJournalRunsNothingTwice(t *testing.T) {
+	r := newRig(t)
+	j := r.assign(`echo run >>$MEET/runs; echo ready; sleep 600`)
+	j.awaitLog(0, "ready")
+	j.started()
+	r.stop()
+	must(0, os.Remove(r.data("journal.db")))
+	r.start()
+	if got := j.released(); got.GetFailure().GetCause() != schedv1.Cause_CAUSE_NODE_LOST || r.processes() > 0 || r.met("runs") != "run\n" {
+		t.Errorf("%d processes, runs %q, report %v", r.processes(), r.met("runs"), got)
+	}
+}
+
+func TestStopTasksOnExit(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.config.StopTasksOnExit = true })
+	j := r.assign(`echo ready; sleep 600`)
+	j.awaitLog(0, "ready")
+	if r.stop(); r.processes() > 0 {
+		t.Error("the task runs on")
+	}
+	r.start()
+	j.fails(schedv1.Cause_CAUSE_NODE_LOST, "shut down")
+}
+
+func TestBackendMayDie(t *testing.T) {
+	r := newRig(t)
+	for range 2 {
+		got := r.assign(`echo kept >$SCRATCH/evidence; kill -KILL $BACKEND_PID`, onCards("toy0")).succeeds("")
+		if first := got.GetTasks()[0].GetEvidence()[0]; first.GetName() != "kept" {
+			t.Errorf("the evidence begins with %v", first)
+		}
+	}
+}
+
+func TestNodeFindsNATSAtANewPort(t *testing.T) {
+	r := newRig(t)
+	r.moveBroker()
+	r.assign(`echo found`).succeeds("found\n")
+}
+
+func TestFence(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.grace = 2 * time.Second })
+	fenced := r.assign(`echo ready; sleep 600`, withSpec(func(s *schedv1.JobSpec) { s.Fence = true }))
+	free := r.assign(awaitGo)
+	fenced.started()
+	r.change(func() { r.deaf = true })
+	fenced.fails(schedv1.Cause_CAUSE_NODE_LOST, "fenced")
+
+	waiting := r.assign(`echo ran`, withSpec(func(s *schedv1.JobSpec) { s.Fence = true }))
+	r.letGo()
+	free.succeeds()
+	r.change(func() { r.deaf = false })
+	waiting.succeeds("ran\n")
+}
+
+func TestRefusesToStart(t *testing.T) {
+	r := newRig(t)
+	refused := func(change func(*Config), words string) {
+		t.Helper()
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		config := r.config
+		config.Ready = cancel
+		change(&config)
+		if err := Run(ctx, config); err == nil || !strings.Contains(err.Error(), words) {
+			t.Errorf("got %v, want an error that says %q", err, words)
+		}
+	}
+	refused(func(*Config) {}, "another agent is using")
+	r.stop()
+	other := newCluster(t)
+	refused(func(c *Config) { c.Join = other.token }, "another cluster")
+	refused(func(c *Config) { c.Name = "n2" }, `belongs to node "n1"`)
+	refused(func(c *Config) { c.Data, c.Join = t.TempDir(), "" }, "has not joined")
+	refused(func(c *Config) { c.Data, c.Join = t.TempDir(), r.token[:40] }, "cut short")
+	refused(func(c *Config) { c.Data, c.Name = t.TempDir(), "a.b" }, `"a.b" is not allowed`)
+	refused(func(c *Config) { c.Devices = "sm00:1" }, "choose from: toy, none")
+	refused(func(c *Config) { c.Devices = "toy:0" }, "PROFILE:COUNT")
+	refused(func(c *Config) { c.Prolog = "/no/such/hook" }, "/no/such/hook")
+	refused(func(c *Config) { c.Interface = "nope0" }, `no network interface "nope0"`)
+	refused(func(c *Config) { c.Advertise = "127.0.0.1:80" }, "without a port")
+	refused(func(c *Config) { c.Backends = append(c.Backends, c.Backends[0]) }, "both call themselves")
+
+	if mode := must(os.Stat(r.data("identity.json"))).Mode(); mode != 0o600 {
+		t.Errorf("the key has mode %v", mode)
+	}
+	must(0, os.WriteFile(r.data("identity.json"), []byte(`{"version": 2}`), 0o600))
+	refused(func(*Config) {}, "format 2")
+	must(0, os.WriteFile(r.data("identity.json"), []byte(`{"vers`), 0o600))
+	refused(func(*Config) {}, "identity.json is damaged")
+}
