@@ -85,6 +85,9 @@ func readFile(data []byte) (*file, error) {
 	if !ok || h.Shstrndx >= h.Shnum || h.Shentsize != sectionHeaderBytes {
 		return nil, damaged("its section table does not lie within its %d bytes", len(data))
 	}
+	if _, ok := within(data, h.Phoff, uint64(h.Phnum)*uint64(h.Phentsize)); !ok {
+		return nil, damaged("its segment table does not lie within its %d bytes", len(data))
+	}
 	f := &file{header: h, sections: make([]section, h.Shnum)}
 	total := 0
 	for i := range f.sections {
@@ -141,6 +144,7 @@ const (
 
 // Attributes.
 const (
+	isaClass        = 0x02 // in .nv.compat
 	maxBlock        = 0x05
 	specificTarget  = 0x09 // in .nv.compat
 	parameterBank   = 0x0a

@@ -56,7 +56,7 @@ func (m *Module) Kernel(name string) (Kernel, error) {
 		if k.Name == name || name == "" && len(m.Kernels) == 1 {
 			return k, nil
 		}
-		names[i] = k.Name
+		names[i] = fmt.Sprintf("%.200q", k.Name)
 	}
 	const shown = 12
 	if len(names) > shown {

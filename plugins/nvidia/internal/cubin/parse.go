@@ -188,7 +188,7 @@ func (k *Kernel) readAttributes(s *section) error {
 func (k *Kernel) validate() error {
 	outside := func(p Parameter) bool { return p.Size <= 0 || p.Offset < 0 || p.Offset+p.Size > k.ParameterBytes }
 	switch {
-	case len(k.Code) == 0 || len(k.Code)%8 != 0:
+	case len(k.Code) == 0 || len(k.Code)%sass.InstructionBytes != 0 && k.InstructionSet >= 70:
 		return damaged("kernel %.80q has %d bytes of code", k.Name, len(k.Code))
 	case k.Registers < 1 || k.Registers > 255 || k.Barriers > 16:
 		return damaged("kernel %.80q declares %d registers and %d barriers", k.Name, k.Registers, k.Barriers)

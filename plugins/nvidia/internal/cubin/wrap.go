@@ -59,6 +59,9 @@ const (
 	constantsSection
 	textSection
 	sharedSection
+	toolSection
+	targetSection
+	compatSection
 
 	constantsSymbol = 2
 	kernelSymbol    = 4
@@ -137,7 +140,8 @@ func (w *wrapper) addSections() {
 		// A version, then the offsets of the object's name and the tool's name, version, branch and arguments.
 		tool := pack([]uint32{2, 0, 1, 0, 0, 0}, []byte("\x00sched\x00\x00"))
 		w.add(".note.nv.tkinfo", elf.SHT_NOTE, 0x2000000, 0, 0, 4, note(toolNote, tool))
-		w.add(".note.nv.cuinfo", elf.SHT_NOTE, 0x1000000, sharedSection+1, 0, 4, note(targetNote, pack(uint16(2), uint16(w.InstructionSet), w.toolkit)))
+		w.add(".note.nv.cuinfo", elf.SHT_NOTE, 0x1000000|elf.SHF_INFO_LINK, toolSection, compatSection, 4, note(targetNote, pack(uint16(2), uint16(w.InstructionSet), w.toolkit)))
+		w.add(".nv.compat", elf.SHT_LOPROC+0x86, 0, 0, 0, 4, slices.Concat(shortRecord(byteValue, specificTarget, 0), shortRecord(byteValue, isaClass, 1)))
 	}
 	w.sections[namesSection].data, w.sections[namesSection].Size = w.names, uint64(len(w.names))
 }

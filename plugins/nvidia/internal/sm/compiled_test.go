@@ -15,6 +15,7 @@ import (
 
 	"github.com/sched/sched/plugins/internal/testkit"
 	"github.com/sched/sched/plugins/nvidia/internal/cubin"
+	"github.com/sched/sched/plugins/nvidia/internal/sass"
 )
 
 // kernelCase is what testdata/cases.py writes.
@@ -80,6 +81,20 @@ func (c kernelCase) run(t *testing.T, k cubin.Kernel, slack float64) {
 	}
 }
 
+// checkListing holds the assembler and its checker to accepting what ptxas wrote.
+func checkListing(t *testing.T, k cubin.Kernel) {
+	isa, _ := sass.Lookup(k.InstructionSet)
+	text, err := isa.Disassemble(k.Code)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if listing, err := sass.Assemble(k.Name, []byte(text), 0); err != nil {
+		t.Error(err)
+	} else if !bytes.Equal(listing.Code, k.Code) || listing.Telemetry.Registers > k.Registers || listing.Telemetry.Barriers != k.Barriers {
+		t.Errorf("the listing gives other bytes, or %+v for %d registers and %d barriers", listing.Telemetry, k.Registers, k.Barriers)
+	}
+}
+
 func readFile(t testing.TB, path ...string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(path...))
@@ -132,21 +147,20 @@ func TestCompiledKernelsGiveNumPysResults(t *testing.T) {
 			for _, c := range cases {
 				t.Run(c.Name, func(t *testing.T) {
 					k, err := module.Kernel(c.Name)
-					switch {
-					case err != nil:
+					if err == nil {
+						err = Supports(k.InstructionSet, k.Code)
+					}
+					// Its packed-byte instructions are not in the table.
+					if _, refused := errors.AsType[*UnsupportedError](err); refused && build.name == "sm121" && c.Name == "quantize" {
+						return
+					} else if err != nil {
 						t.Fatal(err)
-					case build.name == "sm121" && c.Name == "quantize": // its packed-byte instructions are not in the table
-						if _, ok := errors.AsType[*UnsupportedError](Supports(k.InstructionSet, k.Code)); !ok {
-							t.Error("the kernel is not refused")
-						}
-					case build.ptx == precise:
+					}
+					checkListing(t, k)
+					if build.ptx == precise {
 						c.run(t, k, 1)
-					case !c.Precise:
+					} else if !c.Precise {
 						c.run(t, k, 20)
-					default:
-						if err := Supports(k.InstructionSet, k.Code); err != nil {
-							t.Error(err)
-						}
 					}
 				})
 			}

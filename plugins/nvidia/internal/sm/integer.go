@@ -162,20 +162,26 @@ func multiplyAdd(c *compiler) action {
 	}
 }
 
-// lookUp applies a truth table to each bit of three words.
-func lookUp(table int64) func(a, b, c uint32) uint32 {
-	var t [8]uint32
+// truthTable has a word of equal bits for each combination of three inputs.
+type truthTable [8]uint32
+
+func (c *compiler) truthTable(role byte) *truthTable {
+	t := new(truthTable)
 	for i := range t {
-		t[i] = -uint32(table >> i & 1)
+		t[i] = -uint32(c.Operand(role).Value >> i & 1)
 	}
-	pick := func(s, ifSet, ifClear uint32) uint32 { return ifClear ^ s&(ifSet^ifClear) }
-	return func(a, b, c uint32) uint32 {
-		return pick(a, pick(b, pick(c, t[7], t[6]), pick(c, t[5], t[4])), pick(b, pick(c, t[3], t[2]), pick(c, t[1], t[0])))
-	}
+	return t
+}
+
+func pick(s, ifSet, ifClear uint32) uint32 { return ifClear ^ s&(ifSet^ifClear) }
+
+// apply looks up each bit of three words.
+func (t *truthTable) apply(a, b, c uint32) uint32 {
+	return pick(a, pick(b, pick(c, t[7], t[6]), pick(c, t[5], t[4])), pick(b, pick(c, t[3], t[2]), pick(c, t[1], t[0])))
 }
 
 func logic(c *compiler) action {
-	run, d, u, p := c.plain(lookUp(c.Operand('i').Value)), c.destination(0), c.predicateResult('u'), c.predicate('p')
+	run, d, u, p := c.plain(c.truthTable('i').apply), c.destination(0), c.predicateResult('u'), c.predicate('p')
 	if u.index == sinkPredicate {
 		return run
 	}
@@ -187,11 +193,11 @@ func logic(c *compiler) action {
 
 func predicateLogic(c *compiler) action {
 	p, q, r, u, v := c.predicate('p'), c.predicate('q'), c.predicate('r'), c.predicateResult('u'), c.predicateResult('v')
-	first, second := lookUp(c.Operand('i').Value), lookUp(c.Operand('j').Value)
+	first, second := c.truthTable('i'), c.truthTable('j')
 	return func(w *warp, mask uint32) {
 		x, y, z := p.read(w), q.read(w), r.read(w)
-		u.write(w, mask, first(x, y, z))
-		v.write(w, mask, second(x, y, z))
+		u.write(w, mask, first.apply(x, y, z))
+		v.write(w, mask, second.apply(x, y, z))
 	}
 }
 
