@@ -116,9 +116,7 @@ func (l *loop) apply(ctx context.Context, changes mirror.Changes) {
 			l.launch(ctx, key, attempt.New(ctx, l.node, assignment, l.publisher(ctx)))
 		}
 	}
-	if err := l.node.Lease.Extend(changes.Lease); err != nil {
-		l.node.Log.Error("cannot renew the lease of fenced tasks", "error", err)
-	}
+	l.node.Lease.Extend(changes.Lease)
 	l.uplink.Learn(changes.Servers)
 }
 

@@ -63,6 +63,22 @@ func TestLostJournalRunsNothingTwice(t *testing.T) {
 	}
 }
 
+func TestFilesAreNotTrustedAfterAReboot(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.config.StopTasksOnExit = true })
+	running, prepared := r.assign(`echo half >$SCHED_CHECKPOINT_DIR/model; echo ready; sleep 600`), r.assign(`true`, inGang(0))
+	running.awaitLog(0, "ready")
+	prepared.report("prepared", (*wire.Report).GetPrepared)
+	r.stop()
+	for _, attempt := range []string{"1.0.1.1", "2.0.1.1"} {
+		must(0, os.Truncate(r.data("work/"+attempt+"/launch"), 0))
+	}
+	r.start()
+	prepared.fails(schedv1.Cause_CAUSE_NODE_LOST, "cannot go on")
+	if running.fails(schedv1.Cause_CAUSE_NODE_LOST).GetCheckpoint() != nil {
+		t.Error("files that may never have reached the disk replaced the checkpoint")
+	}
+}
+
 func TestStopTasksOnExit(t *testing.T) {
 	r := newRig(t, func(r *rig) { r.config.StopTasksOnExit = true })
 	j := r.assign(`echo ready; sleep 600`)
@@ -95,6 +111,11 @@ func TestFence(t *testing.T) {
 	fenced := r.assign(`echo ready; sleep 600`, withSpec(func(s *schedv1.JobSpec) { s.Fence = true }))
 	free := r.assign(awaitGo)
 	fenced.started()
+	r.stop()
+	r.start()
+	lease := r.data("work/1.0.1.1/lease")
+	before := string(must(os.ReadFile(lease)))
+	r.await("the next agent to renew the lease", func() bool { return string(must(os.ReadFile(lease))) != before })
 	r.change(func() { r.deaf = true })
 	fenced.fails(schedv1.Cause_CAUSE_NODE_LOST, "fenced")
 

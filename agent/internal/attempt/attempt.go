@@ -34,6 +34,8 @@ type Attempt struct {
 	abandon func()
 	stop    func()
 
+	leasing sync.Mutex // held while the lease file is written
+
 	updated chan struct{}
 	mu      sync.Mutex
 	latest  *wire.Assignment // nil until the cluster has spoken
@@ -41,10 +43,11 @@ type Attempt struct {
 
 	// The rest belongs to Run.
 	report    *wire.Report
-	site      *site // nil if the job's account cannot be found
+	site      *site // set while it is being prepared
 	plan      *plan // nil until it is prepared
 	port      *port.Reservation
 	oweEpilog bool
+	leased    bool    // a helper keeps the lease file
 	tasks     []*task // of step 0, as far as they have started
 	steps     map[uint32]*step
 	ended     chan *wire.TaskReport

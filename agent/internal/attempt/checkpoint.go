@@ -24,7 +24,7 @@ type saver struct {
 }
 
 func (a *Attempt) startSaver() {
-	if a.saver != nil || a.site == nil || a.order.GetNodeRank() != 0 || a.order.GetSharedCheckpoints() != "" {
+	if a.saver != nil || a.plan == nil || a.order.GetNodeRank() != 0 || a.order.GetSharedCheckpoints() != "" {
 		return
 	}
 	s := &saver{a: a, saved: make(chan *schedv1.Blob), stopped: make(chan struct{}), last: fingerprint(nil)}
@@ -94,7 +94,7 @@ func (s *saver) save(ctx context.Context) (blob *schedv1.Blob, again bool) {
 		return nil, false
 	}
 	if err == nil {
-		blob, err = s.a.node.Blobs.Upload(ctx, s.a.id.GetJob(), s.a.site.account, entries)
+		blob, err = s.a.node.Blobs.Upload(ctx, s.a.id.GetJob(), s.a.site.Account, entries)
 	}
 	if err == nil {
 		s.last = listed
@@ -109,8 +109,8 @@ func (s *saver) save(ctx context.Context) (blob *schedv1.Blob, again bool) {
 }
 
 func (s *saver) list() (entries []archive.Entry, err error) {
-	err = s.a.site.account.Do(func() (err error) {
-		entries, _, err = archive.Match(s.a.site.checkpoints, []string{"."})
+	err = s.a.site.Account.Do(func() (err error) {
+		entries, _, err = archive.Match(s.a.site.Checkpoints, []string{"."})
 		return err
 	})
 	return entries, err

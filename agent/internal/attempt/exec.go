@@ -137,7 +137,7 @@ func (a *Attempt) startStep(ctx context.Context, s *wire.Step) (*shim.Task, *con
 	if l.Command = open.GetCommand(); len(l.Command) == 0 {
 		l.Command = []string{"/bin/sh"}
 		if a.spec.GetImage() == "" {
-			l.Command[0] = cmp.Or(a.site.account.Shell, l.Command[0])
+			l.Command[0] = cmp.Or(a.site.Account.Shell, l.Command[0])
 		}
 	}
 	if open.GetTerminalType() != "" {

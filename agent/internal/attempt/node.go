@@ -4,6 +4,7 @@
 // Each attempt has a folder, which stays the agent's so that a job cannot swap what is in it:
 //
 //	launch           the tasks' commands, once it is prepared
+//	lease            until when its tasks may run, if the job is fenced
 //	tasks/STEP.RANK  what agent and shim share of one task
 //	hosts            the gang's host file
 //	folder           the job's working folder, unless it names its own
@@ -12,9 +13,7 @@
 package attempt
 
 import (
-	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/sched/sched/agent/internal/backends"
@@ -22,7 +21,6 @@ import (
 	"github.com/sched/sched/agent/internal/cgroup"
 	"github.com/sched/sched/agent/internal/journal"
 	"github.com/sched/sched/agent/internal/logs"
-	"github.com/sched/sched/agent/internal/shim"
 	"github.com/sched/sched/internal/wire/wireconnect"
 	"github.com/sched/sched/protocol/schedv1"
 )
@@ -57,48 +55,4 @@ type Node struct {
 type Offer struct {
 	backends.Discovery
 	Supplies []*schedv1.Supply // all of the host's
-}
-
-// Lease says until when fenced tasks may run. It is safe for concurrent use.
-type Lease struct {
-	path string
-
-	mu      sync.Mutex
-	until   time.Duration
-	renewed chan struct{}
-}
-
-// NewLease keeps a lease in the file at path, where shims read it.
-func NewLease(path string) *Lease { return &Lease{path: path, renewed: make(chan struct{})} }
-
-// Extend lets fenced tasks run until shim.Uptime reaches until. It never shortens what it gave.
-func (l *Lease) Extend(until time.Duration) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if until <= l.until {
-		return nil
-	}
-	if err := shim.RenewLease(l.path, until); err != nil {
-		return err
-	}
-	close(l.renewed)
-	l.until, l.renewed = until, make(chan struct{})
-	return nil
-}
-
-// await returns once the lease is good.
-func (l *Lease) await(ctx context.Context) error {
-	for {
-		l.mu.Lock()
-		until, renewed := l.until, l.renewed
-		l.mu.Unlock()
-		if until > shim.Uptime() {
-			return nil
-		}
-		select {
-		case <-renewed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
 }

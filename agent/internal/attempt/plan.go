@@ -27,6 +27,7 @@ type plan struct {
 	Version int
 	Boot    string
 
+	Site       *site
 	Tasks      []launch // by local rank
 	Port       uint32   // on the first node
 	Limits     cgroup.Limits
@@ -83,18 +84,18 @@ func (a *Attempt) launchOf(rank uint32) launch {
 // shimSpec puts a command in the job's place: its account, folder, limits and image.
 func (a *Attempt) shimSpec(p *plan, rank uint32, l launch, terminal bool) (spec shim.Spec, err error) {
 	spec = shim.Spec{
-		Command: l.Command, Env: l.Env, Folder: a.site.folder, Account: a.site.account,
+		Command: l.Command, Env: l.Env, Folder: a.site.Folder, Account: a.site.Account,
 		StopSignal: unix.SignalNum(a.spec.GetStopSignal()), WarnSignal: unix.SignalNum(a.spec.GetWarnSignal()),
 		Grace: a.spec.GetGrace().AsDuration(), TimeLimit: a.spec.GetTimeLimit().AsDuration(), Warn: a.spec.GetWarn().AsDuration(),
 		Cgroup: p.Cgroup, CPUs: l.CPUs, Terminal: terminal,
 	}
 	if a.spec.GetFence() {
-		spec.Lease = a.node.Lease.path
+		spec.Lease = a.path(leaseFile)
 	}
 	if a.spec.GetImage() != "" {
 		spec.Command, spec.Env, err = image.Wrap(p.Runtime, image.Request{
-			Image: a.spec.GetImage(), Command: l.Command, Env: l.Env, Folder: a.site.folder,
-			Mounts: []string{a.site.checkpoints, a.scratch(rank), a.path(hostFile)}, DeviceFlags: p.ImageFlags, Terminal: terminal,
+			Image: a.spec.GetImage(), Command: l.Command, Env: l.Env, Folder: a.site.Folder,
+			Mounts: []string{a.site.Checkpoints, a.scratch(rank), a.path(hostFile)}, DeviceFlags: p.ImageFlags, Terminal: terminal,
 		})
 	}
 	return spec, err

@@ -71,7 +71,7 @@ func (a *Attempt) makePlan() (_ *plan, err error) {
 	if err := a.inspect(offer, own); err != nil {
 		return nil, err
 	}
-	p := &plan{Limits: cgroup.Limits{CPUMilli: a.spec.GetCpuMilli(), MemoryBytes: a.spec.GetMemoryBytes(), DenyDevices: offer.othersFiles(own)}}
+	p := &plan{Site: a.site, Limits: cgroup.Limits{CPUMilli: a.spec.GetCpuMilli(), MemoryBytes: a.spec.GetMemoryBytes(), DenyDevices: offer.othersFiles(own)}}
 	if a.spec.GetImage() != "" {
 		p.Runtime, p.ImageFlags = a.node.ImageRuntime, own.imageFlags(a.node.ImageRuntime)
 	}
@@ -100,24 +100,24 @@ func (a *Attempt) fillFolders() error {
 		if blob == nil {
 			return nil
 		}
-		if err := a.node.Blobs.Unpack(a.going, a.id.GetJob(), blob, a.site.account, folder); err != nil {
+		if err := a.node.Blobs.Unpack(a.going, a.id.GetJob(), blob, a.site.Account, folder); err != nil {
 			return fmt.Errorf("cannot get the job's %s: %w", what, err)
 		}
 		return nil
 	}
-	if err := unpack("files", a.spec.GetBundle(), a.site.folder); err != nil {
+	if err := unpack("files", a.spec.GetBundle(), a.site.Folder); err != nil {
 		return err
 	}
 	if a.order.GetSharedCheckpoints() != "" {
 		return a.site.makeSharedCheckpoints()
 	}
-	return unpack("checkpoint", a.order.GetCheckpoint(), a.site.checkpoints)
+	return unpack("checkpoint", a.order.GetCheckpoint(), a.site.Checkpoints)
 }
 
 // inspect derives the demands anew, so that what runs is what was admitted, whatever the submitter claimed.
 func (a *Attempt) inspect(offer Offer, own cards) error {
-	folder := a.site.folder
-	if !a.hasFreshFolder() && !a.site.account.IsCurrent() {
+	folder := a.site.Folder
+	if !a.hasFreshFolder() && !a.site.Account.IsCurrent() {
 		folder = a.scratch(a.ranks()[0]) // nothing was sent, and the backend may read more than the account
 	}
 	found, err := a.node.Backends.Inspect(a.going, a.spec.GetBackend(), &backendv1.InspectRequest{Spec: a.spec, Folder: folder, OnNode: true})
@@ -144,13 +144,13 @@ func (a *Attempt) planTask(p *plan, offer Offer, own cards, rank uint32) error {
 	cpuMilli := a.spec.GetCpuMilli() / size
 	prepared, err := a.node.Backends.Prepare(a.going, a.spec.GetBackend(), &backendv1.PrepareRequest{
 		Job: a.id.GetJob(), Attempt: a.id.GetNumber(), Spec: a.spec, Gang: gang, Devices: own,
-		Folder: a.site.folder, Scratch: a.scratch(rank), Checkpoints: a.site.checkpoints,
+		Folder: a.site.Folder, Scratch: a.scratch(rank), Checkpoints: a.site.Checkpoints,
 		Threads: max(cpuMilli/1000, 1), Interface: a.node.Interface,
 	})
 	if err != nil {
 		return err
 	}
-	nearest, user := own, a.site.account
+	nearest, user := own, a.site.Account
 	if a.spec.GetPerGpu() && len(own) > 0 {
 		nearest = own[gang.GetLocalRank():][:1]
 	}
@@ -160,7 +160,7 @@ func (a *Attempt) planTask(p *plan, offer Offer, own cards, rank uint32) error {
 		[]string{"PATH=" + defaultPath, "HOME=" + user.Home, "USER=" + user.Name, "LOGNAME=" + user.Name, "SHELL=" + user.Shell},
 		own.env(), assignments(prepared.GetEnv()), assignments(a.spec.GetEnv()),
 		offer.visibility(own, a.spec.GetCardsByUuid(), a.node.Cgroups.FencesDevices() || p.Runtime == "podman"),
-		a.identity(), []string{"SCHED_CHECKPOINT_DIR=" + a.site.checkpoints})
+		a.identity(), []string{"SCHED_CHECKPOINT_DIR=" + a.site.Checkpoints})
 	p.Tasks = append(p.Tasks, l)
 
 	switch {

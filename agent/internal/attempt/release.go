@@ -67,7 +67,7 @@ func (a *Attempt) note(rank uint32, text string) {
 
 // windUp hands over what the ended tasks left, and releases the attempt.
 func (a *Attempt) windUp() {
-	if len(a.tasks) > 0 && a.site != nil {
+	if len(a.tasks) > 0 && a.plan != nil {
 		succeeded := a.going.Err() == nil && a.report.GetFailure() == nil &&
 			!slices.ContainsFunc(a.tasks, func(t *task) bool { return t.report.GetFailure() != nil })
 		if blob := a.saver.finish(a.wanted, !succeeded); blob != nil {
@@ -98,8 +98,8 @@ func (a *Attempt) storeOutputs(succeeded bool) error {
 		return nil
 	}
 	var entries []archive.Entry
-	err := a.site.account.Do(func() (err error) {
-		entries, missing, err = archive.Match(a.site.folder, patterns)
+	err := a.site.Account.Do(func() (err error) {
+		entries, missing, err = archive.Match(a.site.Folder, patterns)
 		return err
 	})
 	if err != nil {
@@ -112,7 +112,7 @@ func (a *Attempt) storeOutputs(succeeded bool) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	blob, err := a.node.Blobs.Upload(a.wanted, a.id.GetJob(), a.site.account, entries)
+	blob, err := a.node.Blobs.Upload(a.wanted, a.id.GetJob(), a.site.Account, entries)
 	if err == nil {
 		a.report.Outputs = blob
 	}

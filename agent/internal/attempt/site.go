@@ -18,9 +18,9 @@ import (
 
 // site is who runs a job on this node, and where.
 type site struct {
-	account     account.Account
-	folder      string
-	checkpoints string
+	Account     account.Account
+	Folder      string
+	Checkpoints string
 }
 
 func (a *Attempt) path(name string) string    { return filepath.Join(a.dir, name) }
@@ -60,14 +60,14 @@ func (a *Attempt) findSite() (*site, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &site{account: runAs, folder: a.spec.GetFolder(), checkpoints: a.path("checkpoints")}
+	s := &site{Account: runAs, Folder: a.spec.GetFolder(), Checkpoints: a.path("checkpoints")}
 	if a.hasFreshFolder() {
-		s.folder = a.path("folder")
+		s.Folder = a.path("folder")
 	}
 	if shared := a.order.GetSharedCheckpoints(); shared != "" {
-		s.checkpoints = filepath.Join(shared, fmt.Sprintf("job-%d", a.id.GetJob()))
+		s.Checkpoints = filepath.Join(shared, fmt.Sprintf("job-%d", a.id.GetJob()))
 		if a.order.ArrayIndex != nil {
-			s.checkpoints += fmt.Sprintf("_%d", a.order.GetArrayIndex())
+			s.Checkpoints += fmt.Sprintf("_%d", a.order.GetArrayIndex())
 		}
 	}
 	return s, nil
@@ -112,10 +112,10 @@ func (a *Attempt) makeFolders() error {
 		return err
 	}
 	if a.hasFreshFolder() {
-		handed = append(handed, a.site.folder)
+		handed = append(handed, a.site.Folder)
 	}
 	if a.order.GetSharedCheckpoints() == "" {
-		handed = append(handed, a.site.checkpoints)
+		handed = append(handed, a.site.Checkpoints)
 	}
 	for _, rank := range a.ranks() {
 		handed = append(handed, a.scratch(rank))
@@ -134,36 +134,36 @@ func (a *Attempt) makeFolders() error {
 }
 
 func (s *site) handOver(path string) error {
-	if s.account.IsCurrent() {
+	if s.Account.IsCurrent() {
 		return nil
 	}
-	return os.Lchown(path, int(s.account.UID), int(s.account.GID))
+	return os.Lchown(path, int(s.Account.UID), int(s.Account.GID))
 }
 
 // checkReach finds out whether the account can get to the job's folder, and to those that the agent made.
 func (a *Attempt) checkReach() error {
 	enter := func(folder string) error {
-		return a.site.account.Do(func() error { return unix.Stat(folder+"/.", new(unix.Stat_t)) })
+		return a.site.Account.Do(func() error { return unix.Stat(folder+"/.", new(unix.Stat_t)) })
 	}
 	if err := enter(a.dir); err != nil {
-		return fmt.Errorf("account %q cannot reach the agent's data folder %s: %w; every folder above it needs mode o+x", a.site.account.Name, filepath.Dir(a.node.Dir), err)
+		return fmt.Errorf("account %q cannot reach the agent's data folder %s: %w; every folder above it needs mode o+x", a.site.Account.Name, filepath.Dir(a.node.Dir), err)
 	}
-	if err := enter(a.site.folder); err != nil {
-		return fmt.Errorf("folder %q cannot be entered by account %q: %w; to ship it to the node, use files", a.site.folder, a.site.account.Name, err)
+	if err := enter(a.site.Folder); err != nil {
+		return fmt.Errorf("folder %q cannot be entered by account %q: %w; to ship it to the node, use files", a.site.Folder, a.site.Account.Name, err)
 	}
 	return nil
 }
 
 // makeSharedCheckpoints acts as the account, since root counts for nothing on many network file systems.
 func (s *site) makeSharedCheckpoints() error {
-	return s.account.Do(func() error {
-		if err := os.Mkdir(s.checkpoints, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-			return fmt.Errorf("account %q cannot make its checkpoint folder: %w; the shared folder must exist on every node, with mode 1777", s.account.Name, err)
+	return s.Account.Do(func() error {
+		if err := os.Mkdir(s.Checkpoints, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			return fmt.Errorf("account %q cannot make its checkpoint folder: %w; the shared folder must exist on every node, with mode 1777", s.Account.Name, err)
 		}
 		// Anyone can guess the name, and a checkpoint is often code.
-		info, err := os.Lstat(s.checkpoints)
-		if err == nil && (!info.IsDir() || info.Sys().(*syscall.Stat_t).Uid != s.account.UID) {
-			err = fmt.Errorf("%s is in the way of the job's checkpoint folder, and is no folder of account %q", s.checkpoints, s.account.Name)
+		info, err := os.Lstat(s.Checkpoints)
+		if err == nil && (!info.IsDir() || info.Sys().(*syscall.Stat_t).Uid != s.Account.UID) {
+			err = fmt.Errorf("%s is in the way of the job's checkpoint folder, and is no folder of account %q", s.Checkpoints, s.Account.Name)
 		}
 		return err
 	})

@@ -37,6 +37,7 @@ func (a *Attempt) bringUp() error {
 		}
 	}
 	a.startSaver()
+	a.keepLease()
 	if a.spec.GetInteractive() {
 		for _, rank := range a.ranks() {
 			a.add(rank, nil, time.Now())
@@ -79,7 +80,7 @@ func (a *Attempt) startTasks() error {
 // startShim holds a fenced task back while the node has no lease.
 func (a *Attempt) startShim(ctx context.Context, dir string, spec shim.Spec, stdio []*os.File) (*shim.Task, error) {
 	if spec.Lease != "" {
-		if err := a.node.Lease.await(ctx); err != nil {
+		if err := a.awaitLease(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -143,16 +144,15 @@ func (a *Attempt) resume() bool {
 	case <-a.wanted.Done():
 		return false
 	}
-	var err error
-	if a.site, err = a.findSite(); err == nil {
-		err = a.restorePlan()
-	}
-	if begun := a.report.GetPrepared() || len(a.tasks) > 0; err != nil && begun && (a.site == nil || !a.allStarted()) {
+	// Without the plan, the job's files cannot be trusted either. Exit codes can.
+	begun, needsPlan := a.report.GetPrepared() || len(a.tasks) > 0, !a.allStarted() || len(a.spec.GetOutputs()) > 0
+	if err := a.restorePlan(); err != nil && begun && needsPlan {
 		a.fail(lost(fmt.Errorf("the attempt cannot go on after the agent's restart: %w", err)))
 	}
 	if len(a.tasks) > 0 {
 		a.report.Prepared = true
 		a.startSaver()
+		a.keepLease()
 	}
 	for _, t := range a.tasks {
 		a.watch(t)
@@ -179,6 +179,6 @@ func (a *Attempt) restorePlan() error {
 			return err
 		}
 	}
-	a.plan, a.report.Port = p, p.Port
+	a.plan, a.site, a.report.Port = p, p.Site, p.Port
 	return nil
 }
