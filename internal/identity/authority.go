@@ -14,7 +14,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"regexp"
+	"strings"
 	"time"
 )
 
@@ -40,6 +42,15 @@ func CheckName(name string) error {
 		return fmt.Errorf("the name %q is not allowed: use up to 63 lower-case letters, digits and inner dashes", name)
 	}
 	return nil
+}
+
+var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
+
+// HostName makes a name of the first label of the host's. CheckName may still refuse it.
+func HostName() string {
+	host, _ := os.Hostname()
+	host, _, _ = strings.Cut(strings.ToLower(host), ".")
+	return strings.Trim(notInNames.ReplaceAllString(host, "-"), "-")
 }
 
 // Authority signs the certificates of servers and nodes.

@@ -13,6 +13,7 @@ type Logs struct {
 	ArrayIndex *uint32
 	Ranks      uint32
 	Complete   bool
+	Last       bool // its element has ended with it
 }
 
 // LogsOf yields the attempts of a job or an element in order, from a position on.
@@ -28,7 +29,7 @@ func (v *View) LogsOf(ref *schedv1.JobRef, first uint32) iter.Seq[Logs] {
 			}
 			for _, a := range e.GetAttempts() {
 				ranks := uint32(len(a.GetShares())) * ranksPerNode(j.GetSpec())
-				if !yield(Logs{attemptKey(e, a), arrayIndex(j, e.GetPosition()), ranks, a.GetEndedAt() != 0}) {
+				if !yield(Logs{attemptKey(e, a), arrayIndex(j, e.GetPosition()), ranks, a.GetEndedAt() != 0, a == latest(e) && Final(e.GetState())}) {
 					return
 				}
 			}

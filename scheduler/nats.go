@@ -1,0 +1,22 @@
+package scheduler
+
+import (
+	"fmt"
+
+	"github.com/sched/sched/internal/identity"
+	"github.com/sched/sched/scheduler/internal/broker"
+)
+
+// NATSFiles gives, by file name, the configuration and certificates for an
+// external NATS cluster at these addresses. data is any server's folder.
+func NATSFiles(data string, addresses []string) (map[string][]byte, error) {
+	s, err := loadStored(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s holds no server: %w", data, err)
+	}
+	authority, err := identity.LoadAuthority(s.CACertificate, s.CAKey)
+	if err != nil {
+		return nil, err
+	}
+	return broker.External{Addresses: addresses, Secret: s.CAKey}.Files(authority)
+}
