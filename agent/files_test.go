@@ -18,7 +18,7 @@ func TestFilesGoOutAndComeBack(t *testing.T) {
 	})
 	const script = `tr a-z A-Z <data/in >a.out; echo spoilt >data/in; chmod 500 data; printf done`
 	for _, j := range []job{r.assign(script, ships), r.assign(script, ships), r.assign(script, ships)} {
-		if got := r.fileIn(j.succeeds("done\nsched: outputs that the job did not write: never\n").GetOutputs(), "a.out"); got != "ABC" {
+		if got := r.fileIn(j.succeeds("done").GetOutputs(), "a.out"); got != "ABC" {
 			t.Errorf("the output is %q", got)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -73,7 +72,7 @@ func (a *Attempt) windUp() {
 		if blob := a.saver.finish(a.wanted, !succeeded); blob != nil {
 			a.noteCheckpoint(blob)
 		}
-		if err := a.storeOutputs(succeeded); err != nil && a.wanted.Err() == nil {
+		if err := a.storeOutputs(); err != nil && a.wanted.Err() == nil {
 			err = fmt.Errorf("the job's outputs cannot be stored: %w", err)
 			a.note(a.tasks[0].rank, err.Error())
 			a.fail(err)
@@ -89,8 +88,8 @@ func (a *Attempt) windUp() {
 	}
 }
 
-func (a *Attempt) storeOutputs(succeeded bool) error {
-	var patterns, missing []string
+func (a *Attempt) storeOutputs() error {
+	var patterns []string
 	for _, output := range a.spec.GetOutputs() {
 		patterns = append(patterns, output.GetName())
 	}
@@ -99,18 +98,12 @@ func (a *Attempt) storeOutputs(succeeded bool) error {
 	}
 	var entries []archive.Entry
 	err := a.site.Account.Do(func() (err error) {
-		entries, missing, err = archive.Match(a.site.Folder, patterns)
+		// The client warns of those that no node has.
+		entries, _, err = archive.Match(a.site.Folder, patterns)
 		return err
 	})
-	if err != nil {
+	if err != nil || len(entries) == 0 {
 		return err
-	}
-	// In a gang, another node may have written them.
-	if succeeded && len(missing) > 0 && len(a.order.GetAddresses()) == 1 {
-		a.note(a.tasks[0].rank, clip("outputs that the job did not write: "+strings.Join(missing, ", ")))
-	}
-	if len(entries) == 0 {
-		return nil
 	}
 	blob, err := a.node.Blobs.Upload(a.wanted, a.id.GetJob(), a.site.Account, entries)
 	if err == nil {

@@ -134,7 +134,7 @@ func (a *Attempt) record(ended *wire.TaskReport) {
 		}
 	}
 	if f := ended.GetFailure(); f != nil && failures >= explainedFailures {
-		f.Message, f.LastLines = fmt.Sprintf("rank %d failed", ended.GetRank()), ""
+		f.Message, f.LastLines = fmt.Sprintf("rank %d on node %s failed", ended.GetRank(), a.node.Name), ""
 	}
 	proto.Merge(a.reportOf(ended.GetStep(), ended.GetRank()), ended)
 }
