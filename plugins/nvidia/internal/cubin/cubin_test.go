@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -57,7 +58,7 @@ func TestCompiledKernelsHaveTheirResources(t *testing.T) {
 				if !strings.Contains(report, usage(k)) {
 					t.Errorf("%q is not in\n%s", usage(k), report)
 				}
-				if wanted := k.Name == "counts" || k.Name == "prints"; wanted != (k.NeedsLoader != "") {
+				if wanted := k.Name == "counts" || k.Name == "prints"; wanted != (k.NeedsLoader != "") || (k.Name == "counts") != (k.Globals != nil) {
 					t.Errorf("%s needs the loader for %q", k.Name, k.NeedsLoader)
 				}
 			}
@@ -164,6 +165,9 @@ func FuzzParse(f *testing.F) {
 	for _, n := range sass.InstructionSets() {
 		f.Add(must(Wrap(handWritten(n))))
 	}
+	if path := filepath.Join(f.TempDir(), "k.cubin"); exec.Command("nvcc", "-cubin", "-arch=sm_86", "-o", path, "testdata/resources.cu").Run() == nil {
+		f.Add(must(os.ReadFile(path))) // with banks and relocations
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
@@ -174,6 +178,9 @@ func FuzzParse(f *testing.F) {
 		}
 		if err == nil {
 			for _, k := range m.Kernels {
+				if k.Globals != nil {
+					k.Globals.Link(k.Banks, 1<<40)
+				}
 				block := make([]byte, k.ParameterBytes)
 				for _, p := range k.Parameters {
 					clear(block[p.Offset : p.Offset+p.Size])

@@ -42,6 +42,9 @@ type Kernel struct {
 	// as a module global or a call to printf. It is empty for a kernel that runs
 	// from Code and Banks alone.
 	NeedsLoader string
+	// Globals is set if they are all that NeedsLoader stands for. Any host can then
+	// run the kernel: it places them once for the module, and links the banks.
+	Globals *Globals
 }
 
 // Parameter is one kernel argument. Its offset counts from Kernel.ParameterBase.

@@ -25,7 +25,8 @@ type parser struct {
 	owned            map[uint32][]*section // by the text section that they describe
 	banks            map[int][]byte        // that all kernels share
 	patched          map[uint32]string     // by section: a symbol whose address a loader must write there
-	patchedBanks     map[int]string
+	bankRelocations  []*section
+	globals          *Globals
 	registers, stack map[uint32]uint32 // by symbol
 }
 
@@ -36,7 +37,7 @@ func Parse(data []byte) (*Module, error) {
 		return nil, err
 	}
 	p := parser{file: f, owned: map[uint32][]*section{}, banks: map[int][]byte{}, patched: map[uint32]string{},
-		patchedBanks: map[int]string{}, registers: map[uint32]uint32{}, stack: map[uint32]uint32{}}
+		registers: map[uint32]uint32{}, stack: map[uint32]uint32{}}
 	if flags := f.header.Flags; f.header.Ident[elf.EI_ABIVERSION] == 7 {
 		p.InstructionSet, p.Specific = int(flags&0xff), flags&0x800 != 0
 	} else {
@@ -46,6 +47,9 @@ func Parse(data []byte) (*Module, error) {
 		if err := p.classify(&f.sections[i]); err != nil {
 			return nil, err
 		}
+	}
+	if err := p.readGlobals(); err != nil {
+		return nil, err
 	}
 	taken, nameBytes := map[uint16]bool{}, 0
 	for i, s := range f.symbols {
@@ -87,8 +91,8 @@ func (p *parser) classify(s *section) error {
 			return damaged("a relocation names nothing")
 		}
 		p.patched[s.Info] = fmt.Sprintf("the address of %.80q", p.symbols[index].name)
-		if bank, ok := p.sections[s.Info].bank(); ok && p.sections[s.Info].Info == 0 {
-			p.patchedBanks[bank] = "the address of a module global or function, such as " + p.patched[s.Info][len("the address of "):]
+		if _, ok := p.sections[s.Info].bank(); ok && p.sections[s.Info].Info == 0 {
+			p.bankRelocations = append(p.bankRelocations, s)
 		}
 	case string(s.name) == ".nv.info":
 		return s.records(func(attribute byte, words [3]uint32) {
@@ -140,20 +144,8 @@ func (p *parser) kernel(index uint32, entry symbol) (Kernel, error) {
 	if p.InstructionSet >= 90 {
 		k.SharedBytes = max(0, k.SharedBytes-reservedShared)
 	}
-	k.NeedsLoader = cmp.Or(k.NeedsLoader, p.patchedConstant(k.Code))
+	p.globals.findAddresses(&k)
 	return k, k.validate()
-}
-
-// patchedConstant says what a kernel reads from a bank that a loader must fill.
-func (p *parser) patchedConstant(code []byte) string {
-	for ; len(p.patchedBanks) > 0 && len(code) >= sass.InstructionBytes; code = code[sass.InstructionBytes:] {
-		// These bits mark a constant operand on every architecture, known to the decoder or not.
-		low := binary.LittleEndian.Uint64(code)
-		if shape, bank := low>>9&7, int(low>>54&31); (shape == 3 || shape == 5) && p.patchedBanks[bank] != "" {
-			return p.patchedBanks[bank]
-		}
-	}
-	return ""
 }
 
 func (k *Kernel) readAttributes(s *section) error {

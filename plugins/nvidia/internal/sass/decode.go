@@ -183,3 +183,15 @@ func (in *Instruction) legal() (err error) {
 }
 
 var writesNothing = map[string]bool{"STG": true, "STS": true, "STL": true, "ST": true, "RED": true, "REDG": true, "EXIT": true, "BRA": true}
+
+// ConstantRead finds the constant that the first instruction of some code reads.
+// These bits are the same on every architecture, so it needs no table.
+func ConstantRead(code []byte) (bank, offset int, ok bool) {
+	const ldcu = 0x7ac
+	low := readWord(code)[0]
+	bank, offset = int(low>>54&31), int(low>>38&0xffff)
+	if low&0xfff == ldcu {
+		offset = int(low >> 37 & 0x1ffff)
+	}
+	return bank, offset, shapeKinds[low>>9&7] == "C"
+}

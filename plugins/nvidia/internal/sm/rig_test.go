@@ -93,6 +93,11 @@ func (r *rig) prepare(t testing.TB, k cubin.Kernel, s shape, args ...[]byte) Lau
 	}
 	bank := qmd.Bank0{Grid: s.Grid, Block: s.Block, SharedWindow: sharedWindow, LocalWindow: localWindow, DynamicShared: s.DynamicShared, Params: parameters}.Encode(card)
 	l.Banks[0] = Bank{r.place(bank), uint32(len(bank))}
+	if g := k.Globals; g != nil {
+		k.Banks = g.Link(k.Banks, r.place(slices.Concat(g.Initial, make([]byte, g.Bytes-len(g.Initial)))))
+	} else if k.NeedsLoader != "" {
+		t.Fatalf("%s needs %s", k.Name, k.NeedsLoader)
+	}
 	for n, data := range k.Banks {
 		data = slices.Concat(data, make([]byte, -len(data)&(qmd.Alignment-1)))
 		l.Banks[n] = Bank{r.place(data), uint32(len(data))}

@@ -240,6 +240,9 @@ def layers() -> None:
         steps += [y / 2, np.maximum(y, 0), each(math.erf, y), y - j, np.arctan(y), y]
         y = np.choose(program[(j + np.arange(64)) % 13], steps)
     case("interpret", 1, 64, updated(x, y, 1e-5), program, 13)
+    x = normal(128) * f32(1e6)
+    y = np.sin(x.astype(f64)) * np.tile([2, 3, 5, 7], 32) + np.cos(x.astype(f64) * 1e9)
+    case("globals", 2, 64, output(f32, y, 1e-6), updated(np.zeros(1, i32), 127 * 64), x, precise=True)
 
 
 def indexing() -> None:

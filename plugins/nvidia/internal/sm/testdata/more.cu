@@ -164,3 +164,11 @@ KERNEL interpret(float *x, const unsigned char *program, int n) {
     }
   x[INDEX] = v;
 }
+
+__device__ int primes[4] = {2, 3, 5, 7}, tickets;
+
+// Large angles take sinf through a table, which is a module global too.
+KERNEL globals(float *out, int *total, const float *angle) {
+  out[INDEX] = sinf(angle[INDEX]) * primes[INDEX % 4] + cos(double(angle[INDEX]) * 1e9);
+  atomicAdd(total, atomicAdd(&tickets, 1));
+}
