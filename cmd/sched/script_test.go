@@ -86,7 +86,7 @@ func eventually(holds func() bool) bool {
 	return false
 }
 
-// startDev returns once the cluster is ready. stop ends its jobs first, since they would outlive it.
+// startDev returns once the cluster is ready.
 func startDev(data string, flags ...string) (config string, stop func(), err error) {
 	var log bytes.Buffer
 	dev := exec.Command("sched", append([]string{"dev", "--data", data, "--listen", "127.0.0.1:0", "--cpus", "8", "--devices", "none"}, flags...)...)
@@ -98,9 +98,6 @@ func startDev(data string, flags ...string) (config string, stop func(), err err
 	go func() { exited <- dev.Wait() }()
 	config = filepath.Join(data, "admin.yaml")
 	stop = func() {
-		cancel := exec.Command("sh", "-c", `ids=$(sched jobs | awk 'NR > 1 {print $1}'); [ -z "$ids" ] || { sched cancel $ids; sched wait $ids; }`)
-		cancel.Env = append(os.Environ(), "SCHED_CONFIG="+config)
-		_ = cancel.Run() // a cancelled job's code is not 0
 		_ = dev.Process.Signal(syscall.SIGTERM)
 		<-exited
 	}
