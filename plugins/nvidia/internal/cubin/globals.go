@@ -66,7 +66,7 @@ func (p *parser) readGlobals() error {
 	for _, table := range p.bankRelocations {
 		bank, _ := p.sections[table.Info].bank()
 		size := binary.Size(elf.Rel64{})
-		if elf.SectionType(table.Type) == elf.SHT_RELA {
+		if elf.SectionType(table.Type) != elf.SHT_REL {
 			size = binary.Size(elf.Rela64{})
 		}
 		for data := table.data; len(data) >= size; data = data[size:] {

@@ -82,7 +82,7 @@ func (p *parser) classify(s *section) error {
 	switch kind := elf.SectionType(s.Type); {
 	case isBank && len(s.data) > maxBankBytes:
 		return damaged("constant bank %d has %d bytes", bank, len(s.data))
-	case kind == elf.SHT_REL || kind == elf.SHT_RELA:
+	case kind == elf.SHT_REL || kind == elf.SHT_RELA: //nolint:misspell // ELF's own name
 		if len(s.data) < 16 {
 			return nil
 		}

@@ -196,9 +196,10 @@ func (f *form) required(from int) (count int) {
 }
 
 func (s *slot) unwritten() int {
-	if s.kind == Predicate || s.kind == UniformPredicate {
+	switch s.kind {
+	case Predicate, UniformPredicate:
 		return True
-	} else if s.kind == Immediate {
+	case Immediate:
 		return 0
 	}
 	return Zero

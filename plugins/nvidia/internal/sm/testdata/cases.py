@@ -5,7 +5,19 @@ import math
 import sys
 
 import numpy as np
-from harness import Array, any_floats, case, cases, columns, each, integers, normal, output, rng, updated
+from harness import (
+    Array,
+    any_floats,
+    case,
+    cases,
+    columns,
+    each,
+    integers,
+    normal,
+    output,
+    rng,
+    updated,
+)
 
 f32, f64, i32, u32, i64, u64 = np.float32, np.float64, np.int32, np.uint32, np.int64, np.uint64
 
@@ -120,7 +132,8 @@ def reals() -> None:
     brain = (normal(256).view(u32) >> 16).astype(np.uint16)
     total = ((brain.astype(u32) << 16).view(f32) + single).view(u32)
     want = columns(np.float16, x + y, x * y, x.astype(f32) * single, np.where(x > y, x, -y))
-    case("halves", 2, 128, output(np.float16, want), updated(brain, total + 0x7FFF + (total >> 16 & 1) >> 16), x, single)
+    rounded_total = total + 0x7FFF + (total >> 16 & 1) >> 16
+    case("halves", 2, 128, output(np.float16, want), updated(brain, rounded_total), x, single)
 
 
 def cooperation() -> None:

@@ -1,13 +1,13 @@
 """Describes launches, and what they must leave in memory, as the Go test reads them."""
 
 import base64
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Size = int | tuple[int, ...]
+Array: TypeAlias = NDArray[Any]
+Size: TypeAlias = int | tuple[int, ...]
 
 cases: list[dict[str, Any]] = []
 rng = np.random.default_rng(86)
