@@ -27,7 +27,23 @@ type server struct {
 	state    atomic.Int32
 	nonvoter atomic.Bool
 	free     atomic.Int64 // what its disk claims to have
-	held     atomic.Int32 // requests that it is hanging on
+	held     atomic.Int32 // requests whose senders still wait for it
+}
+
+// counting keeps each server's held up to date.
+type counting struct {
+	*http.Transport
+	servers []*server
+}
+
+func (c counting) RoundTrip(r *http.Request) (*http.Response, error) {
+	for _, s := range c.servers {
+		if s.url == "http://"+r.URL.Host {
+			s.held.Add(1)
+			defer s.held.Add(-1)
+		}
+	}
+	return c.Transport.RoundTrip(r)
 }
 
 // newCluster starts depots on loopback, each with the limits in config.
@@ -45,13 +61,12 @@ func newCluster(t testing.TB, size int, config Config) []*server {
 				handler.ServeHTTP(w, r)
 				return
 			case hung:
-				s.held.Add(1)
 				<-ended
 			}
 			panic(http.ErrAbortHandler)
 		}))
 		transport := &http.Transport{MaxIdleConnsPerHost: maxInFlight}
-		config.HTTP = &http.Client{Transport: transport}
+		config.HTTP = &http.Client{Transport: counting{transport, servers}}
 		config.Peers = func() (peers []Peer) {
 			for _, other := range servers {
 				if other != s {
