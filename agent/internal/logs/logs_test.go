@@ -78,7 +78,7 @@ func TestShipsThroughFailuresAndRestarts(t *testing.T) {
 	}}
 	tail := Tail(path)
 	for range 2 {
-		if err := shipWhole(t, s, path, MaxBacklog); err != nil || !bytes.Equal(s.log, content) {
+		if err := shipWhole(t, s, path, maxBacklog); err != nil || !bytes.Equal(s.log, content) {
 			t.Fatalf("the server has %d of %d bytes: %v", len(s.log), len(content), err)
 		}
 	}
@@ -123,18 +123,19 @@ func TestBacklogDropsTheOldest(t *testing.T) {
 func TestUnwantedLogIsOfferedOnce(t *testing.T) {
 	calls := 0
 	s := &server{fail: func() error { calls++; return connect.NewError(connect.CodeNotFound, errors.New("gone")) }}
-	if err := shipWhole(t, s, logOf(t, noise(3*chunkBytes)), MaxBacklog); err != nil || calls != 1 {
+	if err := shipWhole(t, s, logOf(t, noise(3*chunkBytes)), maxBacklog); err != nil || calls != 1 {
 		t.Errorf("%d calls: %v", calls, err)
 	}
 }
 
 func TestTail(t *testing.T) {
-	long := strings.Repeat("é", TailBytes)
+	long := strings.Repeat("é", tailBytes)
 	for content, want := range map[string]string{
-		"":                "",
-		"a\nb":            "a\nb",
-		long + "\nlast\n": "last\n",
-		long + "\n":       "?" + long[:TailBytes-2] + "\n",
+		"":                        "",
+		strings.Repeat("x\n", 99): strings.Repeat("x\n", tailLines),
+		"a\nb":                    "a\nb",
+		long + "\nlast\n":         "last\n",
+		long + "\n":               "?" + long[:tailBytes-2] + "\n",
 	} {
 		if got := Tail(logOf(t, []byte(content))); got != want {
 			t.Errorf("got %q, want %q", got, want)

@@ -20,8 +20,8 @@ const (
 	chunkBytes = 1 << 20
 	// Of all logs together. It bounds the agent's memory.
 	chunksInFlight = 4
-	// MaxBacklog is the most of a log that waits on the node. Older bytes are dropped.
-	MaxBacklog = 2 << 30
+	// maxBacklog is the most of a log that waits on the node. Older bytes are dropped.
+	maxBacklog = 2 << 30
 
 	// A task that prints line by line would otherwise cost the servers a sync for each.
 	gatherPause  = 20 * time.Millisecond
@@ -46,7 +46,7 @@ type Shipper struct {
 
 // NewShipper makes the shipper of one node.
 func NewShipper(servers Appender) *Shipper {
-	s := &Shipper{servers: servers, watcher: newWatcher(), buffers: make(chan []byte, chunksInFlight), backlog: MaxBacklog}
+	s := &Shipper{servers: servers, watcher: newWatcher(), buffers: make(chan []byte, chunksInFlight), backlog: maxBacklog}
 	for range chunksInFlight {
 		s.buffers <- nil
 	}
@@ -152,7 +152,7 @@ func (st *stream) advance(ctx context.Context, size int64) error {
 
 // free gives back the disk under whole chunks that are sent, but for what Tail needs.
 func (st *stream) free() {
-	if end := (st.sent - TailBytes) / chunkBytes * chunkBytes; end > st.freed {
+	if end := (st.sent - tailBytes) / chunkBytes * chunkBytes; end > st.freed {
 		// Where the file system cannot, the log stays whole until its attempt ends.
 		_ = unix.Fallocate(int(st.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, st.freed, end-st.freed)
 		st.freed = end

@@ -4,11 +4,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 )
 
-// TailBytes is the most that Tail returns.
-const TailBytes = 2 << 10
+// The most that Tail returns.
+const (
+	tailBytes = 2 << 10
+	tailLines = 20
+)
 
 // Tail gives the last lines of a log as valid UTF-8, or nothing if it cannot be read.
 func Tail(path string) string {
@@ -21,12 +25,14 @@ func Tail(path string) string {
 	if err != nil {
 		return ""
 	}
-	end := make([]byte, min(size, TailBytes))
+	end := make([]byte, min(size, tailBytes))
 	n, _ := f.ReadAt(end, size-int64(len(end)))
 	text := string(end[:n])
-	if _, whole, _ := strings.Cut(text, "\n"); size > TailBytes && strings.TrimSpace(whole) != "" {
+	if _, whole, _ := strings.Cut(text, "\n"); size > tailBytes && strings.TrimSpace(whole) != "" {
 		text = whole
 	}
+	lines := slices.Collect(strings.Lines(text))
+	text = strings.Join(lines[max(len(lines)-tailLines, 0):], "")
 	return strings.ToValidUTF8(text, "?") // one byte, so that the text cannot grow
 }
 

@@ -4,11 +4,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sched/sched/agent/internal/cgroup"
 	"github.com/sched/sched/agent/internal/proc"
@@ -84,8 +87,30 @@ func load[T any](path string) (content T, err error) {
 func loadMain(dir string) (proc.ID, error) { return load[proc.ID](filepath.Join(dir, processFile)) }
 
 // reserveExit takes the disk block for the exit file early, as the task's log may fill the disk.
-func reserveExit(dir string) {
-	_ = os.WriteFile(filepath.Join(dir, exitFile+draftSuffix), []byte("\n"), 0o600) // saveExit reports what matters
+// No task starts without it.
+func reserveExit(dir string) error {
+	return os.WriteFile(filepath.Join(dir, exitFile+draftSuffix), []byte("\n"), 0o600)
+}
+
+// withdraw takes back a claim whose agent died before it had a shim to run the task.
+func withdraw(dir string, c claim) bool {
+	if c.Boot != BootID() { // then files may be missing that were once there
+		return false
+	}
+	lock, err := os.Open(filepath.Join(dir, claimFile))
+	if err != nil {
+		return false
+	}
+	defer lock.Close()
+	if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
+		return false
+	}
+	for _, name := range []string{exitFile + draftSuffix, exitFile} {
+		if _, err := os.Lstat(filepath.Join(dir, name)); !errors.Is(err, fs.ErrNotExist) {
+			return false
+		}
+	}
+	return os.Remove(lock.Name()) == nil
 }
 
 func saveExit(dir string, exit Exit) error {

@@ -46,7 +46,6 @@ func Main(args []string) int {
 
 	exit := Exit{Code: notStarted, At: time.Now(), Fenced: errors.Is(err, ErrLeaseExpired)}
 	if err == nil {
-		reserveExit(dir)
 		exit = s.run(os.NewFile(controlFD, "control"))
 		s.output.finish()
 	} else {
@@ -107,6 +106,9 @@ func begin(dir string, o orders, handshake io.Reader) (*supervisor, error) {
 			return nil, ErrLeaseExpired
 		}
 		s.leaseEnded = watchLease(o.Spec.Lease, left)
+	}
+	if err := reserveExit(dir); err != nil {
+		return nil, err
 	}
 	if o.Logged {
 		if s.output, err = startRelay(o.Spec); err != nil {

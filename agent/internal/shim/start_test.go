@@ -235,3 +235,31 @@ func TestReopeningStderrKeepsTheLog(t *testing.T) {
 	expect(t, task, Exit{})
 	expectLog(t, task, "one\ntwo\n"+string(make([]byte, 300000)))
 }
+
+func TestClaimWithoutAShim(t *testing.T) {
+	for boot, mayHaveRun := range map[string]bool{BootID(): false, "an earlier one": true} {
+		dir := t.TempDir()
+		lock, err := stake(dir, claim{Boot: boot})
+		if err != nil {
+			t.Fatal(err)
+		}
+		// A child of another test may hold a copy of the descriptor for a moment.
+		if err := errors.Join(syscall.Flock(int(lock.Fd()), syscall.LOCK_UN), lock.Close()); err != nil {
+			t.Fatal(err)
+		}
+		task, err := Recover(dir)
+		if mayHaveRun {
+			if err != nil || !task.Exit().Lost {
+				t.Errorf("after a reboot the task is not lost: %v", err)
+			}
+			continue
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			t.Fatalf("got %v", err)
+		}
+		if task, err = Start(self, dir, shell(dir, "true"), nil); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, task, Exit{})
+	}
+}

@@ -45,6 +45,9 @@ func Recover(dir string) (*Task, error) {
 	if _, err := load[Exit](filepath.Join(dir, exitFile)); errors.Is(err, errNewerFormat) {
 		return nil, fmt.Errorf("recovering a task: %w", err)
 	}
+	if withdraw(dir, c) {
+		return nil, fmt.Errorf("no task ran in %s: %w", dir, fs.ErrNotExist)
+	}
 	return watch(dir, c, nil), nil
 }
 
