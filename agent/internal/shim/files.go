@@ -105,7 +105,7 @@ func withdraw(dir string, c claim) bool {
 	if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
 		return false
 	}
-	for _, name := range []string{exitFile + draftSuffix, exitFile} {
+	for _, name := range []string{exitFile + draftSuffix, exitFile, processFile} {
 		if _, err := os.Lstat(filepath.Join(dir, name)); !errors.Is(err, fs.ErrNotExist) {
 			return false
 		}
