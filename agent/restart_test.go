@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -118,12 +119,40 @@ func TestFence(t *testing.T) {
 	r.await("the next agent to renew the lease", func() bool { return string(must(os.ReadFile(lease))) != before })
 	r.change(func() { r.deaf = true })
 	fenced.fails(schedv1.Cause_CAUSE_NODE_LOST, "fenced")
-
-	waiting := r.assign(`echo ran`, withSpec(func(s *schedv1.JobSpec) { s.Fence = true }))
 	r.letGo()
 	free.succeeds()
-	r.change(func() { r.deaf = false })
-	waiting.succeeds("ran\n")
+}
+
+func TestNothingStartsWithoutALease(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.grace = 2 * time.Second })
+	fence := withSpec(func(s *schedv1.JobSpec) { s.Fence = true })
+	witness := r.assign(`sleep 600`, fence)
+	witness.started()
+	r.change(func() { r.deaf = true })
+	witness.fails(schedv1.Cause_CAUSE_NODE_LOST, "fenced")
+
+	moved, plain, fenced := r.assign(`echo ran >$MEET/moved`), r.assign(awaitGo), r.assign(`echo ran`, fence)
+	for _, j := range []job{moved, plain, fenced} {
+		r.await("the job to be prepared", func() bool {
+			_, err := os.Stat(r.data(fmt.Sprintf("work/%d.0.1.1/launch", j.id)))
+			return err == nil
+		})
+	}
+	// One message takes the first job away and renews the lease, as for a node that was declared lost.
+	r.mu.Lock()
+	delete(r.assignments, moved.id)
+	r.index, r.deaf = r.index+1, false
+	r.mu.Unlock()
+	plain.started()
+	if _, err := os.Stat(r.data("work/3.0.1.1/lease")); err == nil {
+		t.Error("a job that is not fenced has a lease file")
+	}
+	r.letGo()
+	plain.succeeds()
+	fenced.succeeds("ran\n")
+	if r.met("moved") != "" {
+		t.Error("work that had moved on was started")
+	}
 }
 
 func TestRefusesToStart(t *testing.T) {

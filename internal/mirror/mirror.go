@@ -28,7 +28,7 @@ type Changes struct {
 	Abandon []wire.Key
 	// Assignments are new or changed. The first one for new work has the order.
 	Assignments []*wire.Assignment
-	// Lease, unless 0, is until when fenced tasks that are not abandoned may run.
+	// Lease, unless 0, is until when tasks that are not abandoned may start, and fenced ones run.
 	Lease time.Duration
 	// Servers is set when the cluster names other servers than it did before.
 	Servers []*wire.Server

@@ -10,8 +10,8 @@ import (
 
 const leaseFile = "lease"
 
-// Lease says until when the node may run fenced tasks. It is safe for concurrent use, and touches
-// no disk: each fenced attempt passes it on to its own shims, for as long as it is wanted.
+// Lease says until when the node may start tasks, and run fenced ones. It is safe for concurrent use,
+// and touches no disk: each fenced attempt passes it on to its own shims, for as long as it is wanted.
 type Lease struct {
 	mu      sync.Mutex
 	until   time.Duration
@@ -21,7 +21,7 @@ type Lease struct {
 // NewLease makes a lease that has run out.
 func NewLease() *Lease { return &Lease{renewed: make(chan struct{})} }
 
-// Extend lets fenced tasks run until shim.Uptime reaches until. It never shortens the lease.
+// Extend makes the lease last until shim.Uptime reaches until. It never shortens it.
 func (l *Lease) Extend(until time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -37,8 +37,8 @@ func (l *Lease) current() (until time.Duration, renewed <-chan struct{}) {
 	return l.until, l.renewed
 }
 
-// writeLease passes the node's lease on, if it is good.
-func (a *Attempt) writeLease() (good bool, renewed <-chan struct{}, err error) {
+// passLease reports whether the node's lease is good, and if so passes it on to a fenced job's shims.
+func (a *Attempt) passLease() (good bool, renewed <-chan struct{}, err error) {
 	a.leasing.Lock()
 	defer a.leasing.Unlock()
 	until, renewed := a.node.Lease.current()
@@ -46,7 +46,10 @@ func (a *Attempt) writeLease() (good bool, renewed <-chan struct{}, err error) {
 	if until <= shim.Uptime() || a.wanted.Err() != nil {
 		return false, renewed, nil
 	}
-	return true, renewed, shim.RenewLease(a.path(leaseFile), until)
+	if a.spec.GetFence() {
+		err = shim.RenewLease(a.path(leaseFile), until)
+	}
+	return true, renewed, err
 }
 
 func (a *Attempt) keepLease() {
@@ -56,7 +59,7 @@ func (a *Attempt) keepLease() {
 	a.leased = true
 	a.helpers.Go(func() {
 		for {
-			_, renewed, err := a.writeLease()
+			_, renewed, err := a.passLease()
 			if err != nil {
 				a.log.Error("cannot renew the lease of a fenced job", "error", err)
 			}
@@ -69,10 +72,10 @@ func (a *Attempt) keepLease() {
 	})
 }
 
-// awaitLease returns once a shim would find a good lease.
+// awaitLease returns once the lease is good.
 func (a *Attempt) awaitLease(ctx context.Context) error {
 	for {
-		good, renewed, err := a.writeLease()
+		good, renewed, err := a.passLease()
 		if err != nil {
 			return broken(err)
 		} else if good {

@@ -77,12 +77,11 @@ func (a *Attempt) startTasks() error {
 	return err
 }
 
-// startShim holds a fenced task back while the node has no lease.
+// startShim holds a task back while the node has no lease: the order to start it may be so old
+// that the work has moved on.
 func (a *Attempt) startShim(ctx context.Context, dir string, spec shim.Spec, stdio []*os.File) (*shim.Task, error) {
-	if spec.Lease != "" {
-		if err := a.awaitLease(ctx); err != nil {
-			return nil, err
-		}
+	if err := a.awaitLease(ctx); err != nil {
+		return nil, err
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
