@@ -7,8 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 
 	"github.com/google/renameio/v2"
 )
@@ -65,13 +63,4 @@ func (c credentials) save(path string) error {
 		return err
 	}
 	return errors.Join(folder.Sync(), folder.Close())
-}
-
-var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
-
-// nameOfHost makes a node's name of the first label of the host's.
-func nameOfHost() string {
-	host, _ := os.Hostname() // an empty name is refused later, with advice
-	host, _, _ = strings.Cut(strings.ToLower(host), ".")
-	return strings.Trim(notInNames.ReplaceAllString(host, "-"), "-")
 }

@@ -68,7 +68,7 @@ func Open(ctx context.Context, path, token, name string, log *slog.Logger) (*Upl
 	case joined && token != "" && !bytes.Equal(invitation.GetPin(), identity.Digest(stored.CA)):
 		return nil, fmt.Errorf("%s belongs to another cluster than the token; leave out --join, or use another data folder", path)
 	case !joined || token != "" && expired(stored):
-		stored.Name = cmp.Or(name, stored.Name, nameOfHost())
+		stored.Name = cmp.Or(name, stored.Name, identity.HostName())
 		if stored, err = join(ctx, path, stored, token, invitation, log); err != nil {
 			return nil, err
 		}
