@@ -24,6 +24,9 @@ const (
 	SecondA40  = "GPU-00000000-0000-0000-0000-0000000000a3"
 )
 
+// Long reports whether the tests that take long are wanted too.
+func Long() bool { return os.Getenv("SCHED_LONG") != "" }
+
 func missing(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("SCHED_REQUIRE_TOOLS") == "1" {

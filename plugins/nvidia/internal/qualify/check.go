@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"slices"
 	"strings"
@@ -267,21 +268,35 @@ func (c checker) compare(p probe, load loader, s *Stage) error {
 	if err == nil && p.steps > 0 {
 		_, err = card.Run(c.ctx, p.steps)
 	}
-	var got bytes.Buffer
+	got := comparison{want: p.want, digest: sha256.New()}
 	if err == nil {
 		err = card.Read(c.ctx, 0, &got)
 	}
 	if err != nil {
 		return err
 	}
-	s.Digest = fmt.Sprintf("%x", sha256.Sum256(got.Bytes()))
-	if bytes.Equal(got.Bytes(), p.want) {
-		return nil
-	}
-	for at := 0; at < len(p.want); at += 4 {
-		if have, want := got.Bytes()[at:at+4], p.want[at:at+4]; !bytes.Equal(have, want) {
-			return fmt.Errorf("%w: word %d is % x, but the CPU's reference has % x", errWrong, at/4, have, want)
+	s.Digest = fmt.Sprintf("%x", got.digest.Sum(nil))
+	return got.wrong
+}
+
+// comparison takes a buffer as it comes from the card, and keeps only its digest and its first wrong word.
+type comparison struct {
+	want   []byte
+	seen   int
+	digest hash.Hash
+	wrong  error
+}
+
+func (c *comparison) Write(got []byte) (int, error) {
+	want := c.want[c.seen:][:len(got)]
+	if c.wrong == nil && !bytes.Equal(got, want) {
+		at := 0
+		for got[at] == want[at] {
+			at++
 		}
+		at &^= 3
+		c.wrong = fmt.Errorf("%w: word %d is % x, but the CPU's reference has % x", errWrong, (c.seen+at)/4, got[at:at+4], want[at:at+4])
 	}
-	return nil
+	c.seen += len(got)
+	return c.digest.Write(got)
 }

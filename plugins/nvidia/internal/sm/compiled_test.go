@@ -129,15 +129,14 @@ func TestCompiledKernelsGiveNumPysResults(t *testing.T) {
 	if err := json.Unmarshal(readFile(t, folder, "cases.json"), &cases); err != nil {
 		t.Fatal(err)
 	}
-	precise, fast := translate(t), translate(t, "--use_fast_math")
-	for _, build := range []struct{ name, ptx, arch, level string }{
-		{"sm86", precise, "sm_86", "3"},
-		{"sm86-O1", precise, "sm_86", "1"},
-		{"sm86-O0", precise, "sm_86", "0"},
-		{"sm86-fast", fast, "sm_86", "3"},
-		{"sm90", precise, "sm_90", "3"},
-		{"sm121", precise, "sm_121", "3"},
-	} {
+	type build struct{ name, ptx, arch, level string }
+	precise := translate(t)
+	builds := []build{{"sm86", precise, "sm_86", "3"}, {"sm90", precise, "sm_90", "3"}, {"sm121", precise, "sm_121", "3"}}
+	if testkit.Long() {
+		builds = append(builds, build{"sm86-O1", precise, "sm_86", "1"}, build{"sm86-O0", precise, "sm_86", "0"},
+			build{"sm86-fast", translate(t, "--use_fast_math"), "sm_86", "3"})
+	}
+	for _, build := range builds {
 		t.Run(build.name, func(t *testing.T) {
 			t.Parallel()
 			module := ptxas(t, build.ptx, "-arch="+build.arch, "-O"+build.level)
