@@ -15,6 +15,9 @@ import (
 const testKernels = `
 #include <cstdio>
 extern "C" __global__ void mix(long long *out, char a, long long b, float c) { out[threadIdx.x] = a + b + (int)c; }
+__device__ long long tally, start = 1000;
+extern "C" __global__ void count(long long *out) { tally++; }
+extern "C" __global__ void report(long long *out) { out[63] = start + tally + (long long)(100 * sinf(out[0] + 1e6f)); }
 extern "C" __global__ void stray(int *out) { out[1ll << 33] = 1; }
 extern "C" __global__ void __launch_bounds__(64) bounded(int *out) { *out = 1; }
 extern "C" __global__ void talk(int *out) { printf("%d", *out); }
@@ -49,6 +52,11 @@ plan:
 	if out := read(t, folder, "out.npy"); int64(binary.LittleEndian.Uint64(out[len(out)-8:])) != 43-5000000000 {
 		t.Errorf("the last element is % x", out[len(out)-8:])
 	}
+	// Two kernels share their module's globals, and sinf finds its table there: sin(1e6) is -0.34999.
+	b.mustSubmit(folder, job("count", 1, "")+"    - {cubin: k.cubin, entry: report, grid: [1], block: [1], args: [out]}\n  steps: 7\n").mustPrepare(card, 0).succeed()
+	if out := read(t, folder, "out.npy"); binary.LittleEndian.Uint64(out[len(out)-8:]) != 1000+7-34 {
+		t.Errorf("the last element is % x", out[len(out)-8:])
+	}
 	if r, _ := j.admit(supplies(b.modelled("sm90"))); r.Wanted.Name != "instruction-set" || r.Wants() != "one of sm_86, sm_89" {
 		t.Errorf("an sm_90 card: %+v", r)
 	}
@@ -75,6 +83,28 @@ plan:
 	_, err := b.mustSubmit(folder, job("sample", 1, ", {u64: 0}")).prepare(card, 0)
 	wantError(t, err, "plan:5: sample: the CPU model does not interpret")
 	b.mustSubmit(folder, job("stray", 1, "")).mustPrepare(card, 0).fail("Xid 31")
+}
+
+func TestAStepTooLargeIsCaughtAtSubmit(t *testing.T) {
+	b, folder := launch(t), t.TempDir()
+	launches := func(n int) string {
+		return smallGather + strings.Repeat("    - {kernel: target-gather, args: [correct, logits, targets]}\n", n-1)
+	}
+	const mostOnHopper = 6552
+	b.mustSubmit(folder, launches(mostOnHopper)).mustPrepare(b.modelled("sm90"), 0).succeed()
+	r, _ := b.mustSubmit(folder, launches(mostOnHopper+1)).admit(supplies(b.modelled("sm90")))
+	if !strings.Contains(r.Wanted.Remedy, "job.yaml:6561: launch 6553 of 6553 on sm_90") {
+		t.Errorf("got %+v", r)
+	}
+	_, err := b.submit(folder, launches(mostOnHopper+1)+"  instruction_set: 90\n")
+	wantError(t, err, "repeat fewer launches in more steps")
+
+	write(t, filepath.Join(folder, "k.cu"), []byte(`__device__ int table[1 << 20]; __global__ void look(int *i) { table[*i]++; }`))
+	testkit.Run(t, folder, "nvcc", "-cubin", "-arch=sm_86", "-o", "k.cubin", "k.cu")
+	large := smallGather + "    - {cubin: k.cubin, grid: [1], block: [1], args: [correct]}\n"
+	_, err = b.submit(folder, large)
+	wantError(t, err, "job.yaml:10: kernel _Z4lookPi needs 419")
+	b.mustSubmit(folder, large+"  lifecycle: cuda\n")
 }
 
 func TestAListingRunsLikeTheKernelThatItLists(t *testing.T) {

@@ -148,6 +148,7 @@ const (
 	maxBlock        = 0x05
 	specificTarget  = 0x09 // in .nv.compat
 	parameterBank   = 0x0a
+	externs         = 0x0f
 	requiredBlock   = 0x10
 	frameSize       = 0x11
 	stackSize       = 0x12

@@ -136,7 +136,7 @@ func (p *parser) kernel(index uint32, entry symbol) (Kernel, error) {
 		} else if bytes.HasPrefix(s.name, []byte(".nv.shared.")) {
 			k.SharedBytes = int(min(s.Size, math.MaxInt32))
 		} else if bytes.HasPrefix(s.name, []byte(".nv.info.")) {
-			if err := k.readAttributes(s); err != nil {
+			if err := k.readAttributes(s, p.symbols); err != nil {
 				return k, err
 			}
 		}
@@ -148,7 +148,7 @@ func (p *parser) kernel(index uint32, entry symbol) (Kernel, error) {
 	return k, k.validate()
 }
 
-func (k *Kernel) readAttributes(s *section) error {
+func (k *Kernel) readAttributes(s *section, symbols []symbol) error {
 	byOrdinal := map[int]Parameter{}
 	err := s.records(func(attribute byte, words [3]uint32) {
 		switch attribute {
@@ -166,6 +166,11 @@ func (k *Kernel) readAttributes(s *section) error {
 			byOrdinal[int(words[1]&0xffff)] = Parameter{int(words[1] >> 16), int(words[2])}
 		case barrierCount:
 			k.Barriers = int(words[0] & 0xff)
+		case externs:
+			// Code finds such a function's slot through a register, so its instructions do not show which one it reads.
+			if int(words[0]) < len(symbols) {
+				k.NeedsLoader = fmt.Sprintf("the function %.80q", symbols[words[0]].name)
+			}
 		case clusterSize, explicitCluster:
 			k.NeedsLoader = "a launch in thread block clusters"
 		}

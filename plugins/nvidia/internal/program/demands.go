@@ -50,6 +50,8 @@ func (p *Program) Alternatives() [][]contract.Demand {
 	}
 	if p.setOrigin != "" {
 		own[0].Remedy = "Change instruction_set, or leave it out to allow every one that the kernels exist for."
+	} else if p.tooLargeElsewhere != nil {
+		own[0].Remedy = fmt.Sprintf("On other cards the step is too large: %v.", p.tooLargeElsewhere)
 	}
 	for i, d := range own {
 		if d.Name == SharedBytes || d.Name == VideoMemory {

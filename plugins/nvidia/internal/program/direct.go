@@ -3,9 +3,11 @@ package program
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
+	"github.com/sched/sched/plugins/nvidia/internal/arch"
 	"github.com/sched/sched/plugins/nvidia/internal/arena"
 	"github.com/sched/sched/plugins/nvidia/internal/driver"
 	"github.com/sched/sched/plugins/nvidia/internal/rm"
@@ -54,11 +56,7 @@ func (p *Program) Load(host *rm.Host) (_ *Direct, err error) {
 	for i, l := range p.Launches {
 		k := l.Kernel
 		if loaded[k] == nil {
-			loaded[k], err = host.Load(rm.Program{
-				Name: k.Name, Code: k.Code, Registers: uint32(k.Registers), Barriers: uint32(k.Barriers),
-				SharedBytes: uint32(k.SharedBytes), StackBytes: uint32(k.StackBytes), Banks: k.Banks,
-			})
-			if err != nil {
+			if loaded[k], err = host.Load(k.forHost()); err != nil {
 				return nil, err
 			}
 		}
@@ -73,6 +71,37 @@ func (p *Program) Load(host *rm.Host) (_ *Direct, err error) {
 		return nil, err
 	}
 	return &Direct{host, sequence, p.Buffers}, nil
+}
+
+func (k *Kernel) forHost() rm.Program {
+	return rm.Program{
+		Name: k.Name, Code: k.Code, Registers: uint32(k.Registers), Barriers: uint32(k.Barriers),
+		SharedBytes: uint32(k.SharedBytes), StackBytes: uint32(k.StackBytes), Banks: k.Banks, Globals: k.Globals,
+	}
+}
+
+// checkRoom finds at submit what Load would find on the card: a step too large for the host's regions.
+func (p *Program) checkRoom() (launch int, err error) {
+	if p.Lifecycle == CUDA {
+		return 0, nil
+	}
+	a, err := arch.Lookup(p.InstructionSet)
+	if err != nil {
+		return 0, err
+	}
+	room, loaded := rm.NewRoom(a, p.Arena), map[*Kernel]bool{}
+	for i, l := range p.Launches {
+		if !loaded[l.Kernel] {
+			loaded[l.Kernel] = true
+			if err := room.Load(l.Kernel.forHost()); err != nil {
+				return i, fmt.Errorf("%w; add lifecycle: cuda", err)
+			}
+		}
+		if err := room.Launch(l.Kernel.ParameterBytes); err != nil {
+			return i, fmt.Errorf("launch %d of %d on %s: %w", i+1, len(p.Launches), a, err)
+		}
+	}
+	return 0, nil
 }
 
 // Write fills a buffer through the staging window.

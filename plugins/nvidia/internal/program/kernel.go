@@ -145,7 +145,7 @@ func (c *compiler) assemble(code plan.Code, entry string, argSizes []int) (*Kern
 
 // checkLaunch holds a launch to what its kernel declares. What a card must offer is left to admission.
 func (c *compiler) checkLaunch(l *plan.Launch, k *Kernel) error {
-	if k.NeedsLoader != "" && c.lifecycle != CUDA {
+	if k.NeedsLoader != "" && k.Globals == nil && c.lifecycle != CUDA {
 		return l.At.Errorf("%s needs %s, which only the CUDA driver sets up; add lifecycle: cuda", k.Name, k.NeedsLoader)
 	}
 	if len(l.Args) != len(k.Parameters) {

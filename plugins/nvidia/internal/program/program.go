@@ -48,6 +48,8 @@ type Program struct {
 
 	// Where the plan settles these, for the origins of demands.
 	setOrigin, arenaOrigin, lifecycleOrigin string
+	// tooLargeElsewhere says why another instruction set has no program, though its kernels exist.
+	tooLargeElsewhere error
 }
 
 // Kernel is code with its resources. Launches of the same kernel share one.
@@ -190,11 +192,26 @@ func (c *compiler) choose(common Program, builds [][]Launch) ([]*Program, error)
 				options[0].Kernel.Name, setNames(built, " and "), setNames(before, " or "))
 		}
 	}
-	var programs []*Program
+	return c.thatFit(common, possible)
+}
+
+// thatFit leaves out the instruction sets on which a step is too large. Newer ones take more room for a launch.
+func (c *compiler) thatFit(common Program, possible map[int][]Launch) (programs []*Program, err error) {
+	var tooLarge error
 	for _, set := range slices.Sorted(maps.Keys(possible)) {
 		p := common
 		p.InstructionSet, p.Launches = set, possible[set]
-		programs = append(programs, &p)
+		if launch, err := p.checkRoom(); err == nil {
+			programs = append(programs, &p)
+		} else if tooLarge == nil {
+			tooLarge = c.plan.Launches[launch].At.Errorf("%w", err)
+		}
+	}
+	if len(programs) == 0 {
+		return nil, tooLarge
+	}
+	for _, p := range programs {
+		p.tooLargeElsewhere = tooLarge
 	}
 	return programs, nil
 }

@@ -14,11 +14,16 @@ type Bank0 struct {
 	Params                    []byte
 }
 
-// Encode returns the bank, padded to Alignment. The global memory descriptor stays zero, which
+// Bank0Bytes is the size of a bank with so many bytes of parameters, padded to Alignment.
+func Bank0Bytes(a *arch.Arch, paramBytes int) int {
+	return (a.Bank0.Params + paramBytes + Alignment - 1) / Alignment * Alignment
+}
+
+// Encode returns the bank. The global memory descriptor stays zero, which
 // selects the default cache policy.
 func (b Bank0) Encode(a *arch.Arch) []byte {
 	at, le := a.Bank0, binary.LittleEndian
-	out := make([]byte, (at.Params+len(b.Params)+Alignment-1)/Alignment*Alignment)
+	out := make([]byte, Bank0Bytes(a, len(b.Params)))
 	for i := range 3 {
 		le.PutUint32(out[at.Block+4*i:], b.Block[i])
 		le.PutUint32(out[at.Grid+4*i:], b.Grid[i])

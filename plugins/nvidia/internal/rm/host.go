@@ -21,7 +21,7 @@ type Host struct {
 	queue   queue
 
 	staging, program, qmds, overflow memory
-	programUsed                      uint64
+	programRoom                      programRoom
 	localPerThread                   uint64
 	prepared                         *Sequence
 
@@ -44,6 +44,7 @@ func (h *Host) open(d driver.Driver, c Config) (err error) {
 	if h.place, err = c.Plan.Certify(); err != nil {
 		return err
 	}
+	h.programRoom = newProgramRoom(h.place.Program)
 	if c.UUID != "" {
 		uuid, err := abi.ParseUUID(c.UUID)
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sched/sched/plugins/nvidia/internal/arch"
 	"github.com/sched/sched/plugins/nvidia/internal/arena"
+	"github.com/sched/sched/plugins/nvidia/internal/cubin"
 	"github.com/sched/sched/plugins/nvidia/internal/qmd"
 )
 
@@ -21,6 +22,7 @@ type Program struct {
 	SharedBytes uint32 // static, without the reserved bytes
 	StackBytes  uint32
 	Banks       map[int][]byte // constant banks 1 to 7
+	Globals     *cubin.Globals // of its module, if it uses them
 }
 
 // Kernel is a program in a card's memory.
@@ -42,52 +44,50 @@ const (
 // nop is the same instruction on every architecture.
 var nop = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, 0x7918), 0x000FC00000000000)
 
-// Load puts a program and its constant banks in the program region.
+// Load puts a program, its constant banks and its module's globals in the program region.
 func (h *Host) Load(p Program) (*Kernel, error) {
 	if h.closed {
 		return nil, ErrClosed
 	}
-	k := &Kernel{host: h, program: p, address: h.program.Device + h.programUsed}
-	image, err := k.image()
+	at, err := h.programRoom.take(p)
 	if err != nil {
-		return nil, fmt.Errorf("kernel %s: %w", p.Name, err)
+		return nil, err
 	}
-	if free := h.program.Bytes - prefetchBytes - h.programUsed; uint64(len(image)) > free {
-		return nil, fmt.Errorf("kernel %s needs %d bytes for code and constants, but the program region has %d of its %d free",
-			p.Name, len(image), free, h.program.Bytes)
+	copy(h.program.bytes[at.offset:], at.image)
+	if at.newGlobals {
+		globals := h.program.bytes[h.programRoom.globals[p.Globals]:][:p.Globals.Bytes]
+		clear(globals[copy(globals, p.Globals.Initial):])
 	}
-	h.programUsed += uint64(copy(h.program.bytes[h.programUsed:], image))
 	if h.prepared != nil {
 		h.prepared.warm = false // the card may have fetched ahead into what is now code
 	}
-	return k, nil
+	return &Kernel{h, p, h.program.Device + at.offset, at.banks}, nil
 }
 
-// image is the code and then the banks, whose addresses it notes.
-func (k *Kernel) image() ([]byte, error) {
-	p := k.program
+// image is the code and then the banks, for a program at the given address.
+func (p Program) image(address uint64) (image []byte, banks [arch.ConstantBanks]qmd.Bank, err error) {
 	if len(p.Code) == 0 || len(p.Code)%instructionBytes != 0 {
-		return nil, fmt.Errorf("its code has %d bytes, which is no whole number of instructions", len(p.Code))
+		return nil, banks, fmt.Errorf("its code has %d bytes, which is no whole number of instructions", len(p.Code))
 	}
 	if p.StackBytes > maxStackBytes {
-		return nil, fmt.Errorf("its stack has %d bytes per thread; the most is %d", p.StackBytes, maxStackBytes)
+		return nil, banks, fmt.Errorf("its stack has %d bytes per thread; the most is %d", p.StackBytes, maxStackBytes)
 	}
 	// An all-zero word is an illegal instruction, so fetching ahead should meet none.
-	image := slices.Clone(p.Code)
+	image = slices.Clone(p.Code)
 	for len(image) < len(p.Code)+qmd.ProgramAlignment || len(image)%qmd.Alignment != 0 {
 		image = append(image, nop...)
 	}
 	for _, i := range slices.Sorted(maps.Keys(p.Banks)) {
 		data := p.Banks[i]
 		if i < 1 || i >= arch.ConstantBanks || len(data) > arch.BankBytes {
-			return nil, fmt.Errorf("it has a constant bank %d of %d bytes; banks run from 1 to %d, with at most %d bytes each",
+			return nil, banks, fmt.Errorf("it has a constant bank %d of %d bytes; banks run from 1 to %d, with at most %d bytes each",
 				i, len(data), arch.ConstantBanks-1, arch.BankBytes)
 		}
 		size := roundUp(uint64(len(data)), qmd.Alignment)
-		k.banks[i] = qmd.Bank{Address: k.address + uint64(len(image)), Bytes: size}
+		banks[i] = qmd.Bank{Address: address + uint64(len(image)), Bytes: size}
 		image = append(append(image, data...), make([]byte, int(size)-len(data))...)
 	}
-	return image, nil
+	return image, banks, nil
 }
 
 // localBytesPerTPC is the local memory of all the threads that one pair of SMs can hold.

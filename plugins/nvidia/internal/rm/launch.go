@@ -71,9 +71,9 @@ func (h *Host) Prepare(launches []Launch) (*Sequence, error) {
 		action = push.PrefetchSchedule
 	}
 	var step push.Buffer
-	at := cursor{memory: &h.qmds}
+	room := launchRoom{primary: h.place.QMD.Bytes, overflow: h.place.QMDOverflow.Bytes}
 	for i, l := range launches {
-		address, err := h.writeLaunch(&at, l)
+		address, err := h.writeLaunch(&room, l)
 		if err != nil {
 			return nil, fmt.Errorf("launch %d of %d (%s): %w", i+1, len(launches), l.Kernel.program.Name, err)
 		}
@@ -99,54 +99,41 @@ func (l Launch) check(a *arch.Arch) error {
 	return a.Check(arch.Shape{Grid: l.Grid, Block: l.Block, Registers: p.Registers, Barriers: p.Barriers, SharedBytes: l.sharedBytes()})
 }
 
-// cursor is the next free place for a QMD.
-type cursor struct {
-	*memory
-	used uint64
-}
-
 // writeLaunch writes a launch's QMD with its bank 0 behind it, and returns the QMD's address.
-func (h *Host) writeLaunch(at *cursor, l Launch) (uint64, error) {
-	a := h.device.Arch
+func (h *Host) writeLaunch(room *launchRoom, l Launch) (uint64, error) {
+	a, region := h.device.Arch, &h.qmds
+	offset, err := room.take(a, len(l.Params))
+	if err == nil && room.overflowed {
+		region, err = &h.overflow, h.provideOverflow()
+	}
+	if err != nil {
+		return 0, err
+	}
 	bank0 := qmd.Bank0{
 		Grid: l.Grid, Block: l.Block, SharedWindow: arena.SharedWindow, LocalWindow: arena.LocalWindow,
 		DynamicShared: l.DynamicShared, SMCount: h.device.tpcs * h.device.smsPerTPC, Params: l.Params,
 	}.Encode(a)
-	bankOffset := roundUp(uint64(qmd.Bytes(a)), qmd.Alignment)
-	size := bankOffset + uint64(len(bank0))
-	if err := h.makeRoom(at, size); err != nil {
-		return 0, err
-	}
-	address := at.Device + at.used
 	q := h.describeLaunch(l)
-	q.Banks[0] = qmd.Bank{Address: address + bankOffset, Bytes: uint64(len(bank0))}
+	q.Banks[0] = qmd.Bank{Address: region.Device + offset + bank0Offset(a), Bytes: uint64(len(bank0))}
 	encoded, err := q.Encode(a)
 	if err != nil {
 		return 0, err
 	}
-	copy(at.bytes[at.used:], encoded)
-	copy(at.bytes[at.used+bankOffset:], bank0)
-	at.used += size
-	return address, nil
+	copy(region.bytes[offset:], encoded)
+	copy(region.bytes[offset+bank0Offset(a):], bank0)
+	return region.Device + offset, nil
 }
 
-// makeRoom moves on to the overflow region when the primary one is full, and maps it the first time.
-func (h *Host) makeRoom(at *cursor, size uint64) (err error) {
-	if at.used+size <= at.Bytes {
+// provideOverflow maps the overflow region the first time that it is needed.
+func (h *Host) provideOverflow() (err error) {
+	if h.overflow.bytes != nil {
 		return nil
 	}
-	r := h.place.QMDOverflow
-	if at.memory == &h.overflow || size > r.Bytes {
-		return fmt.Errorf("the plan's %d bytes for QMDs and parameters are full; repeat fewer launches in more steps", h.qmds.Bytes+r.Bytes)
+	var u undo
+	if h.overflow, err = h.provide(&u, h.place.QMDOverflow, smallVideo); err != nil {
+		return errors.Join(err, u.unwind())
 	}
-	if h.overflow.bytes == nil {
-		var u undo
-		if h.overflow, err = h.provide(&u, r, smallVideo); err != nil {
-			return errors.Join(err, u.unwind())
-		}
-		h.undoBase.push(u.unwind)
-	}
-	*at = cursor{memory: &h.overflow}
+	h.undoBase.push(u.unwind)
 	return nil
 }
 
