@@ -29,7 +29,11 @@ func newJobsCommand(app *app) *cobra.Command {
 				}
 			}
 			err := app.print(jobs, render.Jobs(jobs, time.Now()))
-			if len(jobs) == 0 && !request.GetAll() && !app.json {
+			switch {
+			case len(jobs) > 0 || app.json:
+			case request.GetArray() != 0:
+				app.notef("job %d is no array, or none of its elements has been placed", request.GetArray())
+			case !request.GetAll():
 				app.notef("no job waits or runs; --all lists the ended ones")
 			}
 			return err

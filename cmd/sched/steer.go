@@ -49,6 +49,8 @@ func (a *app) hold(hold bool) func(*cobra.Command, []string) error {
 		}
 		resp, err := a.cluster.HoldJob(ctx, &schedv1.HoldJobRequest{Id: ref.GetId(), Hold: hold})
 		switch job := resp.GetJob(); {
+		case job.GetState() >= ended:
+			return job, "has ended", err
 		case !hold:
 			return job, "is released", err
 		case job.GetState() > schedv1.JobState_JOB_STATE_QUEUED:

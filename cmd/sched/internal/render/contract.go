@@ -68,8 +68,8 @@ func class(model string, nodes []string, count uint32) string {
 	return joinSet(" on ", model, few(nodes, int(count)))
 }
 
-func wants(d contract.Demand) string {
-	return strings.ReplaceAll(string(d.Bound), "_", " ") + " " + d.Quantity()
+func bounded(bound contract.Bound, amount string) string {
+	return strings.ReplaceAll(string(bound), "_", " ") + " " + amount
 }
 
 // Matches shows, for each class that admits a job, every demand beside the supply that meets it.
@@ -79,7 +79,7 @@ func Matches(matches []*schedv1.Match) string {
 		var rows [][]string
 		for i, d := range schedv1.ToDemands(m.GetDemands()) {
 			if i < len(m.GetSupplies()) {
-				rows = append(rows, []string{d.Name, wants(d), backed(m.GetSupplies()[i])})
+				rows = append(rows, []string{d.Name, bounded(d.Bound, d.Quantity()), backed(m.GetSupplies()[i])})
 			}
 		}
 		p.section("admitted by "+class(m.GetModel(), m.GetNodes(), m.GetNodeCount()), []string{"DEMAND", "WANTED", "OFFERED"}, rows)
@@ -87,19 +87,41 @@ func Matches(matches []*schedv1.Match) string {
 	return cmp.Or(p.String(), "admitted\n")
 }
 
-// Demands lists each alternative's demands in the order of admission, and marks the one that is refused.
+// Demands lists a job's demands in the order of admission, and marks the one
+// that is refused. Alternatives share a row wherever they have the same name.
 func Demands(alternatives [][]contract.Demand, refused string) string {
-	var p page
-	for i, demands := range alternatives {
-		title := "demands"
-		if len(alternatives) > 1 {
-			title = fmt.Sprintf("demands of alternative %d", i+1)
-		}
-		rows := rowsOf(demands, func(d contract.Demand) []string { return []string{d.Name, wants(d), d.Origin} })
-		if at := slices.IndexFunc(demands, func(d contract.Demand) bool { return d.Name == refused }); at >= 0 {
-			rows[at][0] += " (refused)"
-		}
-		p.section(title, []string{"DEMAND", "WANTED", "BY"}, rows)
+	type row struct {
+		name             string
+		amounts, origins []string
+		bound            contract.Bound
 	}
-	return p.String()
+	var rows []*row
+	for _, demands := range alternatives {
+		var taken []*row // demands of one alternative all hold, so they never share a row
+		for _, d := range demands {
+			at := slices.IndexFunc(rows, func(r *row) bool { return r.name == d.Name && r.bound == d.Bound && !slices.Contains(taken, r) })
+			if at < 0 {
+				at, rows = len(rows), append(rows, &row{name: d.Name, bound: d.Bound})
+			}
+			r := rows[at]
+			r.amounts, r.origins, taken = appendNew(r.amounts, d.Quantity()), appendNew(r.origins, d.Origin), append(taken, r)
+		}
+	}
+	text := Table([]string{"DEMAND", "WANTED", "BY"}, rows, func(r *row) []string {
+		if r.name == refused {
+			r.name += " (refused)"
+		}
+		return []string{r.name, bounded(r.bound, strings.Join(r.amounts, " or ")), Few(r.origins)}
+	})
+	if len(alternatives) > 1 {
+		text += fmt.Sprintf("These are %d alternatives, any one of which would do; --json lists each.\n", len(alternatives))
+	}
+	return text
+}
+
+func appendNew(list []string, item string) []string {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/sched/sched/protocol/schedv1"
 )
 
-const shownTasks = 32
+// shownRows bounds each table of a status, which a job of a thousand ranks would otherwise drown.
+const shownRows = 32
 
 // ID gives "17", or "17_3" for an array's element.
 func ID(job *schedv1.Job) string {
@@ -92,13 +93,19 @@ func Status(job *schedv1.Job, now time.Time) string {
 			}
 		}))
 	}
-	p.section("Evidence", supplyHeader, rowsOf(job.GetEvidence(), supplyRow))
+	p.brief("Evidence", supplyHeader, rowsOf(job.GetEvidence(), supplyRow))
 	return p.String()
 }
 
+func (p *page) brief(title string, header []string, rows [][]string) {
+	p.section(title, header, rows[:min(len(rows), shownRows)])
+	if len(rows) > shownRows {
+		p.line("  and %d more; --json lists all", len(rows)-shownRows)
+	}
+}
+
 func (p *page) tasks(tasks []*schedv1.Task, now time.Time) {
-	shown := tasks[:min(len(tasks), shownTasks)]
-	p.section("Tasks", []string{"RANK", "NODE", "DEVICES", "TIME", "EXIT"}, rowsOf(shown, func(t *schedv1.Task) []string {
+	p.brief("Tasks", []string{"RANK", "NODE", "DEVICES", "TIME", "EXIT"}, rowsOf(tasks, func(t *schedv1.Task) []string {
 		rank := fmt.Sprint(t.GetRank())
 		if t.GetStep() > 0 {
 			rank += fmt.Sprintf(" (step %d)", t.GetStep())
@@ -108,9 +115,6 @@ func (p *page) tasks(tasks []*schedv1.Task, now time.Time) {
 			cmp.Or(span(t.GetStartedAt(), t.GetEndedAt(), now), "-"), cmp.Or(exitText(t.ExitCode, t.GetSignal()), "-"),
 		}
 	}))
-	if len(tasks) > len(shown) {
-		p.line("  and %d more; --json lists all", len(tasks)-len(shown))
-	}
 }
 
 func state(job *schedv1.Job) string {
