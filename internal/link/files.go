@@ -41,6 +41,8 @@ func errorOf(resp *http.Response) error {
 		wire.Code = connect.CodeNotFound
 	case status == http.StatusUnauthorized:
 		wire.Code = connect.CodeUnauthenticated
+	case status == http.StatusForbidden:
+		wire.Code = connect.CodePermissionDenied
 	case unavailable(status):
 		wire.Code = connect.CodeUnavailable
 	}
