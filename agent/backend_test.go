@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -52,11 +53,19 @@ func (toyBackend) Discover(_ context.Context, req *backendv1.DiscoverRequest, se
 	return send(inventory)
 }
 
+// Measure knows of the last card alone.
+func (toyBackend) Measure(_ context.Context, req *backendv1.MeasureRequest) (*backendv1.MeasureResponse, error) {
+	if !slices.Contains(req.GetDevices(), "toy2") {
+		return &backendv1.MeasureResponse{}, nil
+	}
+	return &backendv1.MeasureResponse{Uses: []*backendv1.DeviceUse{{Device: "toy2", BusyPercent: new(uint32(75)), MemoryBytes: new(uint64(1 << 30))}}}, nil
+}
+
 func wheels(count uint64) []*schedv1.Demand {
 	return []*schedv1.Demand{{Name: "wheels", Kind: "resource", Bound: "at_least", Amount: count}}
 }
 
-func (toyBackend) Inspect(_ context.Context, req *backendv1.InspectRequest) (*backendv1.InspectResponse, error) {
+func (toyBackend) Inspect(ctx context.Context, req *backendv1.InspectRequest) (*backendv1.InspectResponse, error) {
 	switch req.GetSpec().GetPlan() {
 	case "six wheels":
 		return &backendv1.InspectResponse{Alternatives: []*schedv1.Alternative{{Demands: wheels(6)}}}, nil
@@ -64,6 +73,9 @@ func (toyBackend) Inspect(_ context.Context, req *backendv1.InspectRequest) (*ba
 		return nil, errors.New("the plan is nonsense")
 	case "crash":
 		os.Exit(2)
+	case "hang":
+		_ = os.WriteFile(filepath.Join(req.GetSpec().GetEnv()["MEET"], "hangs"), []byte(fmt.Sprintln(os.Getpid())), 0o644)
+		<-ctx.Done()
 	}
 	return &backendv1.InspectResponse{}, nil
 }
@@ -80,7 +92,7 @@ func (toyBackend) Prepare(_ context.Context, req *backendv1.PrepareRequest) (*ba
 func (toyBackend) Collect(_ context.Context, req *backendv1.CollectRequest) (*backendv1.CollectResponse, error) {
 	verdict, _ := os.ReadFile(filepath.Join(req.GetScratch(), "verdict"))
 	names, _ := os.ReadFile(filepath.Join(req.GetScratch(), "evidence"))
-	response := &backendv1.CollectResponse{Failure: string(verdict)}
+	response := &backendv1.CollectResponse{Failure: string(verdict), LostPeer: string(req.GetLogEnd()) == "lost a peer\n"}
 	for _, name := range strings.Fields(string(names)) {
 		response.Evidence = append(response.Evidence, &schedv1.Supply{Name: name, Kind: "modelled"})
 	}

@@ -101,6 +101,15 @@ func TestBackendMayDie(t *testing.T) {
 	}
 }
 
+func TestCancelledCallSparesTheBackend(t *testing.T) {
+	r := newRig(t)
+	j := r.assign(`true`, withSpec(func(s *schedv1.JobSpec) { s.Plan = "hang" }))
+	r.await("the backend to hang", func() bool { return r.met("hangs") != "" })
+	j.enter(wire.Phase_PHASE_STOP)
+	j.released()
+	r.assign(`echo $BACKEND_PID`).succeeds(r.met("hangs"))
+}
+
 func TestNodeFindsNATSAtANewPort(t *testing.T) {
 	r := newRig(t)
 	r.moveBroker()

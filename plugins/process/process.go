@@ -58,10 +58,11 @@ func (backend) Prepare(_ context.Context, req *backendv1.PrepareRequest) (*backe
 	return &backendv1.PrepareResponse{
 		Command: fill(slices.Clone(req.GetSpec().GetCommand()), placeholders(req)),
 		Env:     variables(req),
+		// torchrun sets it, and so does accelerate launch, which runs the same code.
+		WorkerVariable: "TORCHELASTIC_RUN_ID",
 	}, nil
 }
 
-// Collect has nothing to add to the exit code and the usage that the agent measures.
-func (backend) Collect(context.Context, *backendv1.CollectRequest) (*backendv1.CollectResponse, error) {
-	return &backendv1.CollectResponse{}, nil
+func (backend) Collect(_ context.Context, req *backendv1.CollectRequest) (*backendv1.CollectResponse, error) {
+	return explain(string(req.GetLogEnd()), req.GetExitCode()), nil
 }

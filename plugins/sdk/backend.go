@@ -23,6 +23,12 @@ type Discoverer interface {
 	Discover(ctx context.Context, req *backendv1.DiscoverRequest, send func(*backendv1.Inventory) error) error
 }
 
+// Meter is for a Discoverer that can tell how busy its devices are. The agent
+// samples it, and adds the figures to the evidence of any backend's tasks.
+type Meter interface {
+	Measure(context.Context, *backendv1.MeasureRequest) (*backendv1.MeasureResponse, error)
+}
+
 // Inspector turns a plan into demands, capacity and files. It needs no device.
 type Inspector interface {
 	Inspect(context.Context, *backendv1.InspectRequest) (*backendv1.InspectResponse, error)

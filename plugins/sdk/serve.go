@@ -98,6 +98,13 @@ func (s server) Discover(req *backendv1.DiscoverRequest, stream grpc.ServerStrea
 	return nil
 }
 
+func (s server) Measure(ctx context.Context, req *backendv1.MeasureRequest) (*backendv1.MeasureResponse, error) {
+	if m, ok := s.backend.(Meter); ok {
+		return m.Measure(ctx, req)
+	}
+	return &backendv1.MeasureResponse{}, nil
+}
+
 func (s server) Inspect(ctx context.Context, req *backendv1.InspectRequest) (*backendv1.InspectResponse, error) {
 	if i, ok := s.backend.(Inspector); ok {
 		return i.Inspect(ctx, req)

@@ -456,6 +456,158 @@ func (x *Exposure) GetImageFlags() map[string]string {
 	return nil
 }
 
+type MeasureRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Ids, all of this backend's own discovery.
+	Devices       []string `protobuf:"bytes,1,rep,name=devices,proto3" json:"devices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MeasureRequest) Reset() {
+	*x = MeasureRequest{}
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MeasureRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MeasureRequest) ProtoMessage() {}
+
+func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MeasureRequest.ProtoReflect.Descriptor instead.
+func (*MeasureRequest) Descriptor() ([]byte, []int) {
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *MeasureRequest) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+type MeasureResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Leaves out the devices of which nothing is known.
+	Uses          []*DeviceUse `protobuf:"bytes,1,rep,name=uses,proto3" json:"uses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MeasureResponse) Reset() {
+	*x = MeasureResponse{}
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MeasureResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MeasureResponse) ProtoMessage() {}
+
+func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MeasureResponse.ProtoReflect.Descriptor instead.
+func (*MeasureResponse) Descriptor() ([]byte, []int) {
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *MeasureResponse) GetUses() []*DeviceUse {
+	if x != nil {
+		return x.Uses
+	}
+	return nil
+}
+
+type DeviceUse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Device string                 `protobuf:"bytes,1,opt,name=device,proto3" json:"device,omitempty"`
+	// How much of the last moment it ran work, from 0 to 100.
+	BusyPercent *uint32 `protobuf:"varint,2,opt,name=busy_percent,json=busyPercent,proto3,oneof" json:"busy_percent,omitempty"`
+	// How much of its memory is taken.
+	MemoryBytes   *uint64 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3,oneof" json:"memory_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeviceUse) Reset() {
+	*x = DeviceUse{}
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeviceUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeviceUse) ProtoMessage() {}
+
+func (x *DeviceUse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeviceUse.ProtoReflect.Descriptor instead.
+func (*DeviceUse) Descriptor() ([]byte, []int) {
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *DeviceUse) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
+}
+
+func (x *DeviceUse) GetBusyPercent() uint32 {
+	if x != nil && x.BusyPercent != nil {
+		return *x.BusyPercent
+	}
+	return 0
+}
+
+func (x *DeviceUse) GetMemoryBytes() uint64 {
+	if x != nil && x.MemoryBytes != nil {
+		return *x.MemoryBytes
+	}
+	return 0
+}
+
 type InspectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its plan, command and size, as the user gave them.
@@ -475,7 +627,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[7]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +639,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[7]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +652,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{7}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *InspectRequest) GetSpec() *schedv1.JobSpec {
@@ -547,7 +699,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[8]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +711,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[8]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +724,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{8}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *InspectResponse) GetAlternatives() []*schedv1.Alternative {
@@ -629,7 +781,7 @@ type Shipment struct {
 
 func (x *Shipment) Reset() {
 	*x = Shipment{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[9]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +793,7 @@ func (x *Shipment) String() string {
 func (*Shipment) ProtoMessage() {}
 
 func (x *Shipment) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[9]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +806,7 @@ func (x *Shipment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shipment.ProtoReflect.Descriptor instead.
 func (*Shipment) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{9}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Shipment) GetSource() string {
@@ -695,7 +847,7 @@ type PrepareRequest struct {
 
 func (x *PrepareRequest) Reset() {
 	*x = PrepareRequest{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[10]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +859,7 @@ func (x *PrepareRequest) String() string {
 func (*PrepareRequest) ProtoMessage() {}
 
 func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[10]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +872,7 @@ func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
 func (*PrepareRequest) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{10}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PrepareRequest) GetJob() uint64 {
@@ -814,7 +966,7 @@ type Gang struct {
 
 func (x *Gang) Reset() {
 	*x = Gang{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[11]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +978,7 @@ func (x *Gang) String() string {
 func (*Gang) ProtoMessage() {}
 
 func (x *Gang) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[11]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +991,7 @@ func (x *Gang) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gang.ProtoReflect.Descriptor instead.
 func (*Gang) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{11}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Gang) GetRank() uint32 {
@@ -902,14 +1054,17 @@ type PrepareResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Command []string               `protobuf:"bytes,1,rep,name=command,proto3" json:"command,omitempty"`
 	// The job's own variables win over these.
-	Env           map[string]string `protobuf:"bytes,2,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Env map[string]string `protobuf:"bytes,2,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The name of a variable that a launcher gives its workers. The job's warning
+	// and stop go to such workers, and not to their launcher.
+	WorkerVariable string `protobuf:"bytes,3,opt,name=worker_variable,json=workerVariable,proto3" json:"worker_variable,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -921,7 +1076,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -934,7 +1089,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{12}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PrepareResponse) GetCommand() []string {
@@ -951,17 +1106,26 @@ func (x *PrepareResponse) GetEnv() map[string]string {
 	return nil
 }
 
+func (x *PrepareResponse) GetWorkerVariable() string {
+	if x != nil {
+		return x.WorkerVariable
+	}
+	return ""
+}
+
 type CollectRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Scratch       string                 `protobuf:"bytes,1,opt,name=scratch,proto3" json:"scratch,omitempty"`
-	ExitCode      int32                  `protobuf:"varint,2,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Scratch  string                 `protobuf:"bytes,1,opt,name=scratch,proto3" json:"scratch,omitempty"`
+	ExitCode int32                  `protobuf:"varint,2,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	// The last 64 KiB of the task's output, unless the exit code is 0.
+	LogEnd        []byte `protobuf:"bytes,3,opt,name=log_end,json=logEnd,proto3" json:"log_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1137,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1150,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{13}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CollectRequest) GetScratch() string {
@@ -1003,18 +1167,29 @@ func (x *CollectRequest) GetExitCode() int32 {
 	return 0
 }
 
+func (x *CollectRequest) GetLogEnd() []byte {
+	if x != nil {
+		return x.LogEnd
+	}
+	return nil
+}
+
 type CollectResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Evidence []*schedv1.Supply      `protobuf:"bytes,1,rep,name=evidence,proto3" json:"evidence,omitempty"`
 	// Why the task failed, if the backend knows better than its exit code.
-	Failure       string `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure string `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The output that shows why, if that is not the end of the log.
+	LastLines string `protobuf:"bytes,3,opt,name=last_lines,json=lastLines,proto3" json:"last_lines,omitempty"`
+	// The task failed because it lost another rank, whose failure should lead.
+	LostPeer      bool `protobuf:"varint,4,opt,name=lost_peer,json=lostPeer,proto3" json:"lost_peer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1201,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1214,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{14}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CollectResponse) GetEvidence() []*schedv1.Supply {
@@ -1054,6 +1229,20 @@ func (x *CollectResponse) GetFailure() string {
 		return x.Failure
 	}
 	return ""
+}
+
+func (x *CollectResponse) GetLastLines() string {
+	if x != nil {
+		return x.LastLines
+	}
+	return ""
+}
+
+func (x *CollectResponse) GetLostPeer() bool {
+	if x != nil {
+		return x.LostPeer
+	}
+	return false
 }
 
 var File_sched_backend_v1_backend_proto protoreflect.FileDescriptor
@@ -1096,7 +1285,17 @@ const file_sched_backend_v1_backend_proto_rawDesc = "" +
 	"\x0fImageFlagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
-	"\a_number\"\x80\x01\n" +
+	"\a_number\"*\n" +
+	"\x0eMeasureRequest\x12\x18\n" +
+	"\adevices\x18\x01 \x03(\tR\adevices\"B\n" +
+	"\x0fMeasureResponse\x12/\n" +
+	"\x04uses\x18\x01 \x03(\v2\x1b.sched.backend.v1.DeviceUseR\x04uses\"\x95\x01\n" +
+	"\tDeviceUse\x12\x16\n" +
+	"\x06device\x18\x01 \x01(\tR\x06device\x12&\n" +
+	"\fbusy_percent\x18\x02 \x01(\rH\x00R\vbusyPercent\x88\x01\x01\x12&\n" +
+	"\fmemory_bytes\x18\x03 \x01(\x04H\x01R\vmemoryBytes\x88\x01\x01B\x0f\n" +
+	"\r_busy_percentB\x0f\n" +
+	"\r_memory_bytes\"\x80\x01\n" +
 	"\x0eInspectRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.sched.v1.JobSpecR\x04spec\x12\x16\n" +
 	"\x06folder\x18\x02 \x01(\tR\x06folder\x12\x16\n" +
@@ -1135,22 +1334,28 @@ const file_sched_backend_v1_backend_proto_rawDesc = "" +
 	"\tnode_rank\x18\x05 \x01(\rR\bnodeRank\x12\x1c\n" +
 	"\taddresses\x18\x06 \x03(\tR\taddresses\x12\x12\n" +
 	"\x04port\x18\a \x01(\tR\x04port\x12\x1b\n" +
-	"\thost_file\x18\b \x01(\tR\bhostFile\"\xa1\x01\n" +
+	"\thost_file\x18\b \x01(\tR\bhostFile\"\xca\x01\n" +
 	"\x0fPrepareResponse\x12\x18\n" +
 	"\acommand\x18\x01 \x03(\tR\acommand\x12<\n" +
-	"\x03env\x18\x02 \x03(\v2*.sched.backend.v1.PrepareResponse.EnvEntryR\x03env\x1a6\n" +
+	"\x03env\x18\x02 \x03(\v2*.sched.backend.v1.PrepareResponse.EnvEntryR\x03env\x12'\n" +
+	"\x0fworker_variable\x18\x03 \x01(\tR\x0eworkerVariable\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"G\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"`\n" +
 	"\x0eCollectRequest\x12\x18\n" +
 	"\ascratch\x18\x01 \x01(\tR\ascratch\x12\x1b\n" +
-	"\texit_code\x18\x02 \x01(\x05R\bexitCode\"Y\n" +
+	"\texit_code\x18\x02 \x01(\x05R\bexitCode\x12\x17\n" +
+	"\alog_end\x18\x03 \x01(\fR\x06logEnd\"\x95\x01\n" +
 	"\x0fCollectResponse\x12,\n" +
 	"\bevidence\x18\x01 \x03(\v2\x10.sched.v1.SupplyR\bevidence\x12\x18\n" +
-	"\afailure\x18\x02 \x01(\tR\afailure2\x9a\x03\n" +
+	"\afailure\x18\x02 \x01(\tR\afailure\x12\x1d\n" +
+	"\n" +
+	"last_lines\x18\x03 \x01(\tR\tlastLines\x12\x1b\n" +
+	"\tlost_peer\x18\x04 \x01(\bR\blostPeer2\xea\x03\n" +
 	"\aBackend\x12Q\n" +
 	"\bDescribe\x12!.sched.backend.v1.DescribeRequest\x1a\".sched.backend.v1.DescribeResponse\x12L\n" +
 	"\bDiscover\x12!.sched.backend.v1.DiscoverRequest\x1a\x1b.sched.backend.v1.Inventory0\x01\x12N\n" +
+	"\aMeasure\x12 .sched.backend.v1.MeasureRequest\x1a!.sched.backend.v1.MeasureResponse\x12N\n" +
 	"\aInspect\x12 .sched.backend.v1.InspectRequest\x1a!.sched.backend.v1.InspectResponse\x12N\n" +
 	"\aPrepare\x12 .sched.backend.v1.PrepareRequest\x1a!.sched.backend.v1.PrepareResponse\x12N\n" +
 	"\aCollect\x12 .sched.backend.v1.CollectRequest\x1a!.sched.backend.v1.CollectResponseB3Z1github.com/sched/sched/protocol/backendv1b\x06proto3"
@@ -1167,7 +1372,7 @@ func file_sched_backend_v1_backend_proto_rawDescGZIP() []byte {
 	return file_sched_backend_v1_backend_proto_rawDescData
 }
 
-var file_sched_backend_v1_backend_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_sched_backend_v1_backend_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_sched_backend_v1_backend_proto_goTypes = []any{
 	(*DescribeRequest)(nil),     // 0: sched.backend.v1.DescribeRequest
 	(*DescribeResponse)(nil),    // 1: sched.backend.v1.DescribeResponse
@@ -1176,55 +1381,61 @@ var file_sched_backend_v1_backend_proto_goTypes = []any{
 	(*Inventory)(nil),           // 4: sched.backend.v1.Inventory
 	(*Found)(nil),               // 5: sched.backend.v1.Found
 	(*Exposure)(nil),            // 6: sched.backend.v1.Exposure
-	(*InspectRequest)(nil),      // 7: sched.backend.v1.InspectRequest
-	(*InspectResponse)(nil),     // 8: sched.backend.v1.InspectResponse
-	(*Shipment)(nil),            // 9: sched.backend.v1.Shipment
-	(*PrepareRequest)(nil),      // 10: sched.backend.v1.PrepareRequest
-	(*Gang)(nil),                // 11: sched.backend.v1.Gang
-	(*PrepareResponse)(nil),     // 12: sched.backend.v1.PrepareResponse
-	(*CollectRequest)(nil),      // 13: sched.backend.v1.CollectRequest
-	(*CollectResponse)(nil),     // 14: sched.backend.v1.CollectResponse
-	nil,                         // 15: sched.backend.v1.Exposure.EnvEntry
-	nil,                         // 16: sched.backend.v1.Exposure.ImageFlagsEntry
-	nil,                         // 17: sched.backend.v1.PrepareResponse.EnvEntry
-	(*schedv1.Supply)(nil),      // 18: sched.v1.Supply
-	(*schedv1.Device)(nil),      // 19: sched.v1.Device
-	(*schedv1.JobSpec)(nil),     // 20: sched.v1.JobSpec
-	(*schedv1.Alternative)(nil), // 21: sched.v1.Alternative
-	(*schedv1.Output)(nil),      // 22: sched.v1.Output
+	(*MeasureRequest)(nil),      // 7: sched.backend.v1.MeasureRequest
+	(*MeasureResponse)(nil),     // 8: sched.backend.v1.MeasureResponse
+	(*DeviceUse)(nil),           // 9: sched.backend.v1.DeviceUse
+	(*InspectRequest)(nil),      // 10: sched.backend.v1.InspectRequest
+	(*InspectResponse)(nil),     // 11: sched.backend.v1.InspectResponse
+	(*Shipment)(nil),            // 12: sched.backend.v1.Shipment
+	(*PrepareRequest)(nil),      // 13: sched.backend.v1.PrepareRequest
+	(*Gang)(nil),                // 14: sched.backend.v1.Gang
+	(*PrepareResponse)(nil),     // 15: sched.backend.v1.PrepareResponse
+	(*CollectRequest)(nil),      // 16: sched.backend.v1.CollectRequest
+	(*CollectResponse)(nil),     // 17: sched.backend.v1.CollectResponse
+	nil,                         // 18: sched.backend.v1.Exposure.EnvEntry
+	nil,                         // 19: sched.backend.v1.Exposure.ImageFlagsEntry
+	nil,                         // 20: sched.backend.v1.PrepareResponse.EnvEntry
+	(*schedv1.Supply)(nil),      // 21: sched.v1.Supply
+	(*schedv1.Device)(nil),      // 22: sched.v1.Device
+	(*schedv1.JobSpec)(nil),     // 23: sched.v1.JobSpec
+	(*schedv1.Alternative)(nil), // 24: sched.v1.Alternative
+	(*schedv1.Output)(nil),      // 25: sched.v1.Output
 }
 var file_sched_backend_v1_backend_proto_depIdxs = []int32{
 	3,  // 0: sched.backend.v1.DiscoverRequest.modelled:type_name -> sched.backend.v1.Modelled
 	5,  // 1: sched.backend.v1.Inventory.devices:type_name -> sched.backend.v1.Found
-	18, // 2: sched.backend.v1.Inventory.host_supplies:type_name -> sched.v1.Supply
-	19, // 3: sched.backend.v1.Found.device:type_name -> sched.v1.Device
+	21, // 2: sched.backend.v1.Inventory.host_supplies:type_name -> sched.v1.Supply
+	22, // 3: sched.backend.v1.Found.device:type_name -> sched.v1.Device
 	6,  // 4: sched.backend.v1.Found.exposure:type_name -> sched.backend.v1.Exposure
-	15, // 5: sched.backend.v1.Exposure.env:type_name -> sched.backend.v1.Exposure.EnvEntry
-	16, // 6: sched.backend.v1.Exposure.image_flags:type_name -> sched.backend.v1.Exposure.ImageFlagsEntry
-	20, // 7: sched.backend.v1.InspectRequest.spec:type_name -> sched.v1.JobSpec
-	21, // 8: sched.backend.v1.InspectResponse.alternatives:type_name -> sched.v1.Alternative
-	9,  // 9: sched.backend.v1.InspectResponse.send:type_name -> sched.backend.v1.Shipment
-	22, // 10: sched.backend.v1.InspectResponse.fetch:type_name -> sched.v1.Output
-	20, // 11: sched.backend.v1.PrepareRequest.spec:type_name -> sched.v1.JobSpec
-	11, // 12: sched.backend.v1.PrepareRequest.gang:type_name -> sched.backend.v1.Gang
-	5,  // 13: sched.backend.v1.PrepareRequest.devices:type_name -> sched.backend.v1.Found
-	17, // 14: sched.backend.v1.PrepareResponse.env:type_name -> sched.backend.v1.PrepareResponse.EnvEntry
-	18, // 15: sched.backend.v1.CollectResponse.evidence:type_name -> sched.v1.Supply
-	0,  // 16: sched.backend.v1.Backend.Describe:input_type -> sched.backend.v1.DescribeRequest
-	2,  // 17: sched.backend.v1.Backend.Discover:input_type -> sched.backend.v1.DiscoverRequest
-	7,  // 18: sched.backend.v1.Backend.Inspect:input_type -> sched.backend.v1.InspectRequest
-	10, // 19: sched.backend.v1.Backend.Prepare:input_type -> sched.backend.v1.PrepareRequest
-	13, // 20: sched.backend.v1.Backend.Collect:input_type -> sched.backend.v1.CollectRequest
-	1,  // 21: sched.backend.v1.Backend.Describe:output_type -> sched.backend.v1.DescribeResponse
-	4,  // 22: sched.backend.v1.Backend.Discover:output_type -> sched.backend.v1.Inventory
-	8,  // 23: sched.backend.v1.Backend.Inspect:output_type -> sched.backend.v1.InspectResponse
-	12, // 24: sched.backend.v1.Backend.Prepare:output_type -> sched.backend.v1.PrepareResponse
-	14, // 25: sched.backend.v1.Backend.Collect:output_type -> sched.backend.v1.CollectResponse
-	21, // [21:26] is the sub-list for method output_type
-	16, // [16:21] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	18, // 5: sched.backend.v1.Exposure.env:type_name -> sched.backend.v1.Exposure.EnvEntry
+	19, // 6: sched.backend.v1.Exposure.image_flags:type_name -> sched.backend.v1.Exposure.ImageFlagsEntry
+	9,  // 7: sched.backend.v1.MeasureResponse.uses:type_name -> sched.backend.v1.DeviceUse
+	23, // 8: sched.backend.v1.InspectRequest.spec:type_name -> sched.v1.JobSpec
+	24, // 9: sched.backend.v1.InspectResponse.alternatives:type_name -> sched.v1.Alternative
+	12, // 10: sched.backend.v1.InspectResponse.send:type_name -> sched.backend.v1.Shipment
+	25, // 11: sched.backend.v1.InspectResponse.fetch:type_name -> sched.v1.Output
+	23, // 12: sched.backend.v1.PrepareRequest.spec:type_name -> sched.v1.JobSpec
+	14, // 13: sched.backend.v1.PrepareRequest.gang:type_name -> sched.backend.v1.Gang
+	5,  // 14: sched.backend.v1.PrepareRequest.devices:type_name -> sched.backend.v1.Found
+	20, // 15: sched.backend.v1.PrepareResponse.env:type_name -> sched.backend.v1.PrepareResponse.EnvEntry
+	21, // 16: sched.backend.v1.CollectResponse.evidence:type_name -> sched.v1.Supply
+	0,  // 17: sched.backend.v1.Backend.Describe:input_type -> sched.backend.v1.DescribeRequest
+	2,  // 18: sched.backend.v1.Backend.Discover:input_type -> sched.backend.v1.DiscoverRequest
+	7,  // 19: sched.backend.v1.Backend.Measure:input_type -> sched.backend.v1.MeasureRequest
+	10, // 20: sched.backend.v1.Backend.Inspect:input_type -> sched.backend.v1.InspectRequest
+	13, // 21: sched.backend.v1.Backend.Prepare:input_type -> sched.backend.v1.PrepareRequest
+	16, // 22: sched.backend.v1.Backend.Collect:input_type -> sched.backend.v1.CollectRequest
+	1,  // 23: sched.backend.v1.Backend.Describe:output_type -> sched.backend.v1.DescribeResponse
+	4,  // 24: sched.backend.v1.Backend.Discover:output_type -> sched.backend.v1.Inventory
+	8,  // 25: sched.backend.v1.Backend.Measure:output_type -> sched.backend.v1.MeasureResponse
+	11, // 26: sched.backend.v1.Backend.Inspect:output_type -> sched.backend.v1.InspectResponse
+	15, // 27: sched.backend.v1.Backend.Prepare:output_type -> sched.backend.v1.PrepareResponse
+	17, // 28: sched.backend.v1.Backend.Collect:output_type -> sched.backend.v1.CollectResponse
+	23, // [23:29] is the sub-list for method output_type
+	17, // [17:23] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_sched_backend_v1_backend_proto_init() }
@@ -1233,13 +1444,14 @@ func file_sched_backend_v1_backend_proto_init() {
 		return
 	}
 	file_sched_backend_v1_backend_proto_msgTypes[6].OneofWrappers = []any{}
+	file_sched_backend_v1_backend_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_backend_v1_backend_proto_rawDesc), len(file_sched_backend_v1_backend_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

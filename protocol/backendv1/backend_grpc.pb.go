@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	Backend_Describe_FullMethodName = "/sched.backend.v1.Backend/Describe"
 	Backend_Discover_FullMethodName = "/sched.backend.v1.Backend/Discover"
+	Backend_Measure_FullMethodName  = "/sched.backend.v1.Backend/Measure"
 	Backend_Inspect_FullMethodName  = "/sched.backend.v1.Backend/Inspect"
 	Backend_Prepare_FullMethodName  = "/sched.backend.v1.Backend/Prepare"
 	Backend_Collect_FullMethodName  = "/sched.backend.v1.Backend/Collect"
@@ -36,6 +37,9 @@ type BackendClient interface {
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error)
 	// Sends the whole inventory at once, and again whenever it changes.
 	Discover(ctx context.Context, in *DiscoverRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Inventory], error)
+	// Says how busy some of the discovered devices are now. It is optional, and
+	// is called every few seconds while a task has them.
+	Measure(ctx context.Context, in *MeasureRequest, opts ...grpc.CallOption) (*MeasureResponse, error)
 	// Needs no device. It is called at submit, and again on each node.
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
 	// Checks and encodes one task, and answers with the command that does the work.
@@ -81,6 +85,16 @@ func (c *backendClient) Discover(ctx context.Context, in *DiscoverRequest, opts 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Backend_DiscoverClient = grpc.ServerStreamingClient[Inventory]
 
+func (c *backendClient) Measure(ctx context.Context, in *MeasureRequest, opts ...grpc.CallOption) (*MeasureResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MeasureResponse)
+	err := c.cc.Invoke(ctx, Backend_Measure_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *backendClient) Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InspectResponse)
@@ -121,6 +135,9 @@ type BackendServer interface {
 	Describe(context.Context, *DescribeRequest) (*DescribeResponse, error)
 	// Sends the whole inventory at once, and again whenever it changes.
 	Discover(*DiscoverRequest, grpc.ServerStreamingServer[Inventory]) error
+	// Says how busy some of the discovered devices are now. It is optional, and
+	// is called every few seconds while a task has them.
+	Measure(context.Context, *MeasureRequest) (*MeasureResponse, error)
 	// Needs no device. It is called at submit, and again on each node.
 	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
 	// Checks and encodes one task, and answers with the command that does the work.
@@ -142,6 +159,9 @@ func (UnimplementedBackendServer) Describe(context.Context, *DescribeRequest) (*
 }
 func (UnimplementedBackendServer) Discover(*DiscoverRequest, grpc.ServerStreamingServer[Inventory]) error {
 	return status.Error(codes.Unimplemented, "method Discover not implemented")
+}
+func (UnimplementedBackendServer) Measure(context.Context, *MeasureRequest) (*MeasureResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Measure not implemented")
 }
 func (UnimplementedBackendServer) Inspect(context.Context, *InspectRequest) (*InspectResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Inspect not implemented")
@@ -201,6 +221,24 @@ func _Backend_Discover_Handler(srv interface{}, stream grpc.ServerStream) error 
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Backend_DiscoverServer = grpc.ServerStreamingServer[Inventory]
+
+func _Backend_Measure_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MeasureRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BackendServer).Measure(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Backend_Measure_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BackendServer).Measure(ctx, req.(*MeasureRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _Backend_Inspect_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InspectRequest)
@@ -266,6 +304,10 @@ var Backend_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Describe",
 			Handler:    _Backend_Describe_Handler,
+		},
+		{
+			MethodName: "Measure",
+			Handler:    _Backend_Measure_Handler,
 		},
 		{
 			MethodName: "Inspect",

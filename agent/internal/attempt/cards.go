@@ -29,6 +29,14 @@ func (o Offer) cards(ids []string) (own cards, err error) {
 	return own, nil
 }
 
+// cardsOf picks from the job's cards those that a rank works on.
+func (a *Attempt) cardsOf(rank uint32, own cards) cards {
+	if a.spec.GetPerGpu() && len(own) > 0 {
+		return own[rank%a.localSize():][:1]
+	}
+	return own
+}
+
 // admit holds the host, together with each card in turn, to the job's demands.
 func (o Offer) admit(alternatives [][]contract.Demand, own cards) error {
 	if len(own) == 0 {

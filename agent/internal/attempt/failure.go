@@ -1,12 +1,14 @@
 package attempt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/sched/sched/agent/internal/logs"
 	"github.com/sched/sched/agent/internal/shim"
+	"github.com/sched/sched/protocol/backendv1"
 	"github.com/sched/sched/protocol/jobspec"
 	"github.com/sched/sched/protocol/schedv1"
 )
@@ -47,8 +49,8 @@ func clip(text string) string {
 	return strings.ToValidUTF8(text, "?")
 }
 
-// failureOf explains a task's exit. It is nil if the task succeeded or was told to stop. verdict is the backend's.
-func (a *Attempt) failureOf(rank uint32, exit shim.Exit, verdict string) *schedv1.Failure {
+// failureOf explains a task's exit. It is nil if the task succeeded or was told to stop.
+func (a *Attempt) failureOf(rank uint32, exit shim.Exit, collected *backendv1.CollectResponse) *schedv1.Failure {
 	cause, what := schedv1.Cause_CAUSE_EXIT, fmt.Sprintf("exited with code %d", exit.Code)
 	if exit.Signal != "" {
 		what = "died of " + exit.Signal
@@ -68,14 +70,14 @@ func (a *Attempt) failureOf(rank uint32, exit shim.Exit, verdict string) *schedv
 		cause, what = schedv1.Cause_CAUSE_OUT_OF_MEMORY, "ran out of memory; the job's limit is "+jobspec.FormatBytes(a.spec.GetMemoryBytes())
 	case exit.OutOfMemory:
 		cause, what = schedv1.Cause_CAUSE_OUT_OF_MEMORY, "was killed because the host ran out of memory"
-	case verdict != "":
-		what, exit.Code = "failed: "+verdict, max(exit.Code, 1)
+	case collected.GetFailure() != "":
+		what, exit.Code = "failed: "+collected.GetFailure(), max(exit.Code, 1)
 	case exit.Code == 0:
 		return nil
 	}
 	return &schedv1.Failure{
 		Cause: cause, Rank: &rank, Node: a.node.Name, ExitCode: int32(exit.Code), Signal: exit.Signal,
 		Message:   clip(fmt.Sprintf("rank %d on node %s %s", rank, a.node.Name, what)),
-		LastLines: logs.Tail(a.logPath(rank)),
+		LastLines: logs.LastLines(cmp.Or(collected.GetLastLines(), string(logs.End(a.logPath(rank))))),
 	}
 }

@@ -38,8 +38,9 @@ type plan struct {
 
 // launch is one task's command, outside any image and perhaps with portMark in it.
 type launch struct {
-	Command, Env []string
-	CPUs         []int
+	Command, Env   []string
+	CPUs           []int
+	WorkerVariable string
 }
 
 func (p *plan) save(path string) error {
@@ -78,7 +79,8 @@ func (a *Attempt) launchOf(rank uint32) launch {
 		return filled
 	}
 	l := a.plan.Tasks[rank%a.localSize()]
-	return launch{Command: fill(l.Command), Env: fill(l.Env), CPUs: l.CPUs}
+	l.Command, l.Env = fill(l.Command), fill(l.Env)
+	return l
 }
 
 // shimSpec puts a command in the job's place: its account, folder, limits and image.
@@ -87,7 +89,7 @@ func (a *Attempt) shimSpec(p *plan, rank uint32, l launch, terminal bool) (spec 
 		Command: l.Command, Env: l.Env, Folder: a.site.Folder, Account: a.site.Account,
 		StopSignal: unix.SignalNum(a.spec.GetStopSignal()), WarnSignal: unix.SignalNum(a.spec.GetWarnSignal()),
 		Grace: a.spec.GetGrace().AsDuration(), TimeLimit: a.spec.GetTimeLimit().AsDuration(), Warn: a.spec.GetWarn().AsDuration(),
-		Cgroup: p.Cgroup, CPUs: l.CPUs, Terminal: terminal,
+		WorkerVariable: l.WorkerVariable, Cgroup: p.Cgroup, CPUs: l.CPUs, Terminal: terminal,
 	}
 	if a.spec.GetFence() {
 		spec.Lease = a.path(leaseFile)

@@ -135,7 +135,7 @@ func (a *Attempt) inspect(offer Offer, own cards) error {
 func (a *Attempt) planTask(p *plan, offer Offer, own cards, rank uint32) error {
 	size := a.localSize()
 	gang := &backendv1.Gang{
-		Rank: rank, WorldSize: size * uint32(len(a.order.GetAddresses())), LocalRank: rank % size, LocalSize: size,
+		Rank: rank, WorldSize: a.worldSize(), LocalRank: rank % size, LocalSize: size,
 		NodeRank: a.order.GetNodeRank(), Addresses: a.order.GetAddresses(), Port: portMark, HostFile: a.path(hostFile),
 	}
 	if p.Port != 0 {
@@ -150,11 +150,11 @@ func (a *Attempt) planTask(p *plan, offer Offer, own cards, rank uint32) error {
 	if err != nil {
 		return err
 	}
-	nearest, user := own, a.site.Account
-	if a.spec.GetPerGpu() && len(own) > 0 {
-		nearest = own[gang.GetLocalRank():][:1]
+	l := launch{
+		Command: prepared.GetCommand(), WorkerVariable: prepared.GetWorkerVariable(),
+		CPUs: a.cardsOf(rank, own).nearCPUs(a.node.CPUs, a.spec.GetCpuMilli()),
 	}
-	l := launch{Command: prepared.GetCommand(), CPUs: nearest.nearCPUs(a.node.CPUs, a.spec.GetCpuMilli())}
+	user := a.site.Account
 	// The later value holds.
 	l.Env = slices.Concat(
 		[]string{"PATH=" + defaultPath, "HOME=" + user.Home, "USER=" + user.Name, "LOGNAME=" + user.Name, "SHELL=" + user.Shell},

@@ -46,6 +46,8 @@ func (a *Attempt) localSize() uint32 {
 	return 1
 }
 
+func (a *Attempt) worldSize() uint32 { return a.localSize() * uint32(len(a.order.GetAddresses())) }
+
 // ranks lists this node's.
 func (a *Attempt) ranks() []uint32 {
 	ranks := make([]uint32, a.localSize())

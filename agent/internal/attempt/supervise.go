@@ -102,7 +102,7 @@ func (a *Attempt) endInteractive(exit shim.Exit) {
 		if t.shim == nil && t.running() {
 			a.record(&wire.TaskReport{
 				Rank: t.rank, EndedNs: time.Now().UnixNano(), ExitCode: int32(exit.Code), Signal: exit.Signal,
-				Failure: a.failureOf(t.rank, exit, ""),
+				Failure: a.failureOf(t.rank, exit, nil),
 			})
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sched/sched/agent/internal/logs"
 	"github.com/sched/sched/agent/internal/shim"
 	"github.com/sched/sched/internal/wire"
 	"github.com/sched/sched/protocol/backendv1"
@@ -18,6 +19,8 @@ import (
 
 const (
 	collectTimeout = time.Minute
+	// How long a rank that only lost a peer keeps quiet, for that peer to end and be reported.
+	peerPatience = 10 * time.Second
 	// Of all of a node's tasks together. With the other bounds it keeps a report under 64 KiB.
 	evidenceBytes = 24 << 10
 	// How many failures keep their whole message and last lines. The first is what matters.
@@ -76,10 +79,10 @@ func (a *Attempt) watch(t *task) {
 		return
 	}
 	a.helpers.Go(func() {
-		select {
-		case <-t.shim.Done():
-			a.announce(a.conclude(t.rank, t.shim.Exit()))
-		case <-a.wanted.Done():
+		finishMetering := a.meterCards(t.rank)
+		ended := awaitAll(a.wanted.Done(), []*shim.Task{t.shim})
+		if cardUse := finishMetering(); ended {
+			a.announce(a.conclude(t.rank, t.shim.Exit(), cardUse))
 		}
 	})
 }
@@ -91,18 +94,25 @@ func (a *Attempt) announce(ended *wire.TaskReport) {
 	}
 }
 
-func (a *Attempt) conclude(rank uint32, exit shim.Exit) *wire.TaskReport {
+func (a *Attempt) conclude(rank uint32, exit shim.Exit, cardUse []*schedv1.Supply) *wire.TaskReport {
+	request := &backendv1.CollectRequest{Scratch: a.scratch(rank), ExitCode: int32(exit.Code)}
+	if exit.Code != 0 {
+		request.LogEnd = logs.End(a.logPath(rank))
+	}
 	ctx, cancel := context.WithTimeout(a.wanted, collectTimeout)
 	defer cancel()
-	collected, err := a.node.Backends.Collect(ctx, a.spec.GetBackend(), &backendv1.CollectRequest{Scratch: a.scratch(rank), ExitCode: int32(exit.Code)})
+	collected, err := a.node.Backends.Collect(ctx, a.spec.GetBackend(), request)
 	if err != nil && a.wanted.Err() == nil {
 		a.note(rank, fmt.Sprintf("the task's evidence cannot be collected: %v", err))
 	}
-	r := &wire.TaskReport{
-		Rank: rank, EndedNs: exit.At.UnixNano(), ExitCode: int32(exit.Code), Signal: exit.Signal,
-		Failure: a.failureOf(rank, exit, collected.GetFailure()),
+	failure := a.failureOf(rank, exit, collected)
+	if failure.GetCause() == schedv1.Cause_CAUSE_EXIT && collected.GetLostPeer() && a.awaitPeersFailure() {
+		failure = nil
 	}
-	offered, room := slices.Concat(collected.GetEvidence(), a.usage(exit)), evidenceBytes/int(a.localSize())
+	r := &wire.TaskReport{
+		Rank: rank, EndedNs: exit.At.UnixNano(), ExitCode: int32(exit.Code), Signal: exit.Signal, Failure: failure,
+	}
+	offered, room := slices.Concat(collected.GetEvidence(), a.usage(exit), cardUse), evidenceBytes/int(a.localSize())
 	for _, supply := range offered {
 		if size := proto.Size(supply); size <= room {
 			r.Evidence, room = append(r.Evidence, supply), room-size
@@ -112,6 +122,20 @@ func (a *Attempt) conclude(rank uint32, exit shim.Exit) *wire.TaskReport {
 		a.note(rank, fmt.Sprintf("%d of the task's %d pieces of evidence do not fit in the node's report", dropped, len(offered)))
 	}
 	return r
+}
+
+// awaitPeersFailure reports whether the gang is soon stopped for another reason. A rank that crashes
+// closes its sockets well before it exits, so its peers may well exit first.
+func (a *Attempt) awaitPeersFailure() bool {
+	if a.worldSize() == 1 {
+		return false
+	}
+	select {
+	case <-a.going.Done():
+		return true
+	case <-time.After(peerPatience):
+		return false
+	}
 }
 
 func (a *Attempt) usage(exit shim.Exit) []*schedv1.Supply {

@@ -65,7 +65,8 @@ func (b *backend) call(ctx context.Context, f func(backendv1.BackendClient) erro
 	for try := 0; ; try++ {
 		process, err := b.running(ctx)
 		if err == nil {
-			if err = f(process); !errors.Is(err, sdk.ErrGone) {
+			// A call that we cancel looks the same, and other jobs still need the process.
+			if err = f(process); !errors.Is(err, sdk.ErrGone) || ctx.Err() != nil {
 				return err
 			}
 			b.drop(process)

@@ -106,6 +106,11 @@ func (p *Pool) Collect(ctx context.Context, name string, req *backendv1.CollectR
 	return ask(ctx, p, name, func(c backendv1.BackendClient) (*backendv1.CollectResponse, error) { return c.Collect(ctx, req) })
 }
 
+// Measure asks a backend how busy its devices are.
+func (p *Pool) Measure(ctx context.Context, name string, req *backendv1.MeasureRequest) (*backendv1.MeasureResponse, error) {
+	return ask(ctx, p, name, func(c backendv1.BackendClient) (*backendv1.MeasureResponse, error) { return c.Measure(ctx, req) })
+}
+
 func ask[R any](ctx context.Context, p *Pool, name string, call func(backendv1.BackendClient) (*R, error)) (answer *R, err error) {
 	b := p.named(name)
 	if b == nil {

@@ -76,14 +76,14 @@ func TestShipsThroughFailuresAndRestarts(t *testing.T) {
 		}
 		return nil
 	}}
-	tail := Tail(path)
+	tail := string(End(path))
 	for range 2 {
 		if err := shipWhole(t, s, path, maxBacklog); err != nil || !bytes.Equal(s.log, content) {
 			t.Fatalf("the server has %d of %d bytes: %v", len(s.log), len(content), err)
 		}
 	}
-	if again := s.received - len(content); again > chunkBytes || Tail(path) != tail {
-		t.Errorf("%d bytes were sent twice; the tail is %q", again, Tail(path))
+	if again := s.received - len(content); again > chunkBytes || string(End(path)) != tail {
+		t.Errorf("%d bytes were sent twice; the tail is %q", again, string(End(path)))
 	}
 	var stat syscall.Stat_t
 	if err := syscall.Stat(path, &stat); err != nil || stat.Blocks*512 > 2*chunkBytes {
@@ -128,16 +128,16 @@ func TestUnwantedLogIsOfferedOnce(t *testing.T) {
 	}
 }
 
-func TestTail(t *testing.T) {
-	long := strings.Repeat("é", tailBytes)
+func TestLastLines(t *testing.T) {
+	long := strings.Repeat("é", lastBytes)
 	for content, want := range map[string]string{
 		"":                        "",
-		strings.Repeat("x\n", 99): strings.Repeat("x\n", tailLines),
+		strings.Repeat("x\n", 99): strings.Repeat("x\n", lastLines),
 		"a\nb":                    "a\nb",
 		long + "\nlast\n":         "last\n",
-		long + "\n":               "?" + long[:tailBytes-2] + "\n",
+		long + "\n":               "?" + long[:lastBytes-2] + "\n",
 	} {
-		if got := Tail(logOf(t, []byte(content))); got != want {
+		if got := LastLines(string(End(logOf(t, []byte(content))))); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

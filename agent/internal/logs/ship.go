@@ -150,9 +150,9 @@ func (st *stream) advance(ctx context.Context, size int64) error {
 	return nil
 }
 
-// free gives back the disk under whole chunks that are sent, but for what Tail needs.
+// free gives back the disk under whole chunks that are sent, but for what End needs.
 func (st *stream) free() {
-	if end := (st.sent - tailBytes) / chunkBytes * chunkBytes; end > st.freed {
+	if end := (st.sent - endBytes) / chunkBytes * chunkBytes; end > st.freed {
 		// Where the file system cannot, the log stays whole until its attempt ends.
 		_ = unix.Fallocate(int(st.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, st.freed, end-st.freed)
 		st.freed = end

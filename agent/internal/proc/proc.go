@@ -147,10 +147,11 @@ func (id ID) Input() string {
 }
 
 // HasVariable reports whether the process was started with NAME=value in its environment.
+// Given NAME alone, any value will do.
 func (id ID) HasVariable(variable string) bool {
 	env, _ := os.ReadFile(path(id.PID, "environ"))
 	for entry := range bytes.SplitSeq(env, []byte{0}) {
-		if string(entry) == variable {
+		if name, _, _ := bytes.Cut(entry, []byte("=")); string(entry) == variable || string(name) == variable {
 			return true
 		}
 	}

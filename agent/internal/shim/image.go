@@ -25,7 +25,7 @@ func signalInImage(spec Spec, sig syscall.Signal) []proc.ID {
 			continue
 		}
 		// The shells are spared: the container, or its file system, would end with them.
-		if passed, programs := recipients(p.ID, sig); len(passed) > 0 && len(programs) > 0 {
+		if _, programs := spec.recipients(p.ID, sig); len(programs) > 0 && programs[0] != p.ID {
 			signalAll(programs, sig)
 			return programs
 		}

@@ -40,6 +40,8 @@ type Spec struct {
 	Grace      time.Duration  // from the stop signal to the kill
 	TimeLimit  time.Duration  // zero for none
 	Warn       time.Duration  // how long before TimeLimit to warn; no warning unless it is shorter
+	// WorkerVariable names a variable that tells a launcher's workers from the launcher, or is "".
+	WorkerVariable string
 
 	Lease    string // a file kept by RenewLease, or "" for a task that is not fenced
 	Cgroup   string // the group to make the task's own beneath, or ""

@@ -84,9 +84,18 @@ func TestStopWakesAPausedTask(t *testing.T) {
 func TestWarningSparesShellsAndPipes(t *testing.T) {
 	task := start(t, `"$EXE" trainer | cat; echo next`)
 	awaitLog(t, task, "ready")
-	warn(must(loadMain(task.dir)), syscall.SIGUSR1)
+	Spec{WarnSignal: syscall.SIGUSR1}.warn(must(loadMain(task.dir)))
 	expect(t, task, Exit{})
 	expectLog(t, task, "ready\nsaved on user defined signal 1, worker alive: true, more signals: 0\nnext\n")
+}
+
+func TestLauncherHearsOnlyAfterItsWorkers(t *testing.T) {
+	const launcher = `trap 'echo launcher; exit 3' TERM USR1; WORKER=1 "$EXE" trainer & wait; sleep 600 & wait`
+	task := start(t, launcher, func(s *Spec) { s.WorkerVariable = "WORKER" })
+	awaitLog(t, task, "ready")
+	task.Stop()
+	expect(t, task, Exit{Code: 3, Stopped: true})
+	expectLog(t, task, "ready\nsaved on terminated, worker alive: true, more signals: 0\nlauncher\n")
 }
 
 func TestTimeLimitAndWarning(t *testing.T) {

@@ -80,7 +80,7 @@ func (s *supervisor) run(control io.Reader) Exit {
 			}
 		case <-warning:
 			if s.running() && !s.stopping && signalInImage(s.spec, s.spec.WarnSignal) == nil {
-				warn(s.main, s.spec.WarnSignal)
+				s.spec.warn(s.main)
 			}
 		case <-limit:
 			s.exit.TimedOut = s.running() && !s.stopping && !s.killing
@@ -167,8 +167,9 @@ func (s *supervisor) stop() {
 	s.stopping = true
 	s.graceEnded = time.After(s.spec.Grace)
 	if s.told = signalInImage(s.spec, s.spec.StopSignal); s.told == nil {
-		s.told = tellToStop(s.main, s.spec.StopSignal)
+		s.told = s.spec.tellToStop(s.main)
 	}
+	s.nextLook = time.After(settle) // a launcher is told once its workers have ended
 }
 
 // stopLeftovers works down the tree a generation at a time: the workers and helpers of a
@@ -183,7 +184,7 @@ func (s *supervisor) stopLeftovers() {
 	}
 	s.told = nil
 	for _, orphan := range proc.LiveChildren(os.Getpid()) {
-		s.told = append(s.told, tellToStop(orphan.ID, s.spec.StopSignal)...)
+		s.told = append(s.told, s.spec.tellToStop(orphan.ID)...)
 	}
 }
 

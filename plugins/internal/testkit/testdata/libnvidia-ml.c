@@ -15,6 +15,7 @@ typedef int nvmlReturn_t, nvmlEnableState_t, nvmlGpuTopologyLevel_t, nvmlGpuP2PC
     nvmlIntNvLinkDeviceType_t, nvmlComputeMode_t;
 typedef void *nvmlDevice_t, *nvmlEventSet_t;
 typedef struct { unsigned long long total, free, used; } nvmlMemory_t;
+typedef struct { unsigned gpu, memory; } nvmlUtilization_t;
 typedef struct { char legacy[16]; unsigned domain, bus, device, ids[2]; char text[32]; } nvmlPciInfo_t;
 typedef struct { unsigned environment, ccFeature, tools; } nvmlConfComputeSystemState_t;
 typedef struct { nvmlDevice_t device; unsigned long long eventType, eventData; unsigned instances[2]; } nvmlEventData_t;
@@ -84,6 +85,15 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t d, char *text, unsigned size)
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t d, char *text, unsigned size) ANSWER(snprintf(text, size, "%s", card(d)->name))
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t d, nvmlMemory_t *memory)
     ANSWER(memory->total = (unsigned long long)card(d)->gib << 30, memory->free = 1, memory->used = 2)
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t d, nvmlUtilization_t *rates) {
+  if (card(d)->mig || card(d)->instance) return NVML_ERROR_NOT_SUPPORTED;
+  rates->gpu = 90 + place(d), rates->memory = 7;
+  return NVML_SUCCESS;
+}
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+  int place;
+  return sscanf(uuid, "%*3s-00000000-0000-0000-0000-0000000000a%d", &place) == 1 ? give(device, place) : NVML_ERROR_NOT_FOUND;
+}
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t d, int *major, int *minor)
     ANSWER(*major = card(d)->sm / 10, *minor = card(d)->sm % 10)
 nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t d, unsigned *minor) ANSWER(*minor = 4 + place(d))
