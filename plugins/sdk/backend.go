@@ -34,6 +34,12 @@ type Inspector interface {
 	Inspect(context.Context, *backendv1.InspectRequest) (*backendv1.InspectResponse, error)
 }
 
+// FileInspector reads binaries. It is asked about the files of every backend's
+// jobs, so a command gets the demands of whichever vendor's code it holds.
+type FileInspector interface {
+	InspectFile(context.Context, *backendv1.InspectFileRequest) (*backendv1.InspectFileResponse, error)
+}
+
 // Runner runs tasks. The agent starts the command that Prepare answers with,
 // as the job's user, and owns its processes, log and exit code.
 type Runner interface {

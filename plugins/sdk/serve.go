@@ -81,6 +81,7 @@ func (s server) Describe(context.Context, *backendv1.DescribeRequest) (*backendv
 	d := &backendv1.DescribeResponse{Name: own.GetName(), Profiles: own.GetProfiles()}
 	_, d.Discovers = s.backend.(Discoverer)
 	_, d.Inspects = s.backend.(Inspector)
+	_, d.InspectsFiles = s.backend.(FileInspector)
 	_, d.Runs = s.backend.(Runner)
 	return d, nil
 }
@@ -110,6 +111,13 @@ func (s server) Inspect(ctx context.Context, req *backendv1.InspectRequest) (*ba
 		return i.Inspect(ctx, req)
 	}
 	return nil, s.lacks("inspect plans")
+}
+
+func (s server) InspectFile(ctx context.Context, req *backendv1.InspectFileRequest) (*backendv1.InspectFileResponse, error) {
+	if i, ok := s.backend.(FileInspector); ok {
+		return i.InspectFile(ctx, req)
+	}
+	return &backendv1.InspectFileResponse{}, nil
 }
 
 func (s server) Prepare(ctx context.Context, req *backendv1.PrepareRequest) (*backendv1.PrepareResponse, error) {

@@ -67,6 +67,7 @@ type DescribeResponse struct {
 	Discovers     bool `protobuf:"varint,3,opt,name=discovers,proto3" json:"discovers,omitempty"`
 	Inspects      bool `protobuf:"varint,4,opt,name=inspects,proto3" json:"inspects,omitempty"`
 	Runs          bool `protobuf:"varint,5,opt,name=runs,proto3" json:"runs,omitempty"`
+	InspectsFiles bool `protobuf:"varint,10,opt,name=inspects_files,json=inspectsFiles,proto3" json:"inspects_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -132,6 +133,13 @@ func (x *DescribeResponse) GetInspects() bool {
 func (x *DescribeResponse) GetRuns() bool {
 	if x != nil {
 		return x.Runs
+	}
+	return false
+}
+
+func (x *DescribeResponse) GetInspectsFiles() bool {
+	if x != nil {
+		return x.InspectsFiles
 	}
 	return false
 }
@@ -620,7 +628,9 @@ type InspectRequest struct {
 	// The call comes from a node: spec.plan is what Inspect returned at submit,
 	// and folder holds the files sent. No path may leave that folder, since the
 	// backend may have more rights than the job's owner.
-	OnNode        bool `protobuf:"varint,4,opt,name=on_node,json=onNode,proto3" json:"on_node,omitempty"`
+	OnNode bool `protobuf:"varint,4,opt,name=on_node,json=onNode,proto3" json:"on_node,omitempty"`
+	// At submit: the absolute path of the folder that stands for the task's own.
+	WorkFolder    string `protobuf:"bytes,5,opt,name=work_folder,json=workFolder,proto3" json:"work_folder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -683,16 +693,25 @@ func (x *InspectRequest) GetOnNode() bool {
 	return false
 }
 
+func (x *InspectRequest) GetWorkFolder() string {
+	if x != nil {
+		return x.WorkFolder
+	}
+	return ""
+}
+
 type InspectResponse struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Alternatives []*schedv1.Alternative `protobuf:"bytes,1,rep,name=alternatives,proto3" json:"alternatives,omitempty"`
 	// The plan as it travels, with paths that name the files sent.
 	Plan string `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
 	// Booked per node if the job gives no figure of its own.
-	GpuMilli      uint32            `protobuf:"varint,3,opt,name=gpu_milli,json=gpuMilli,proto3" json:"gpu_milli,omitempty"`
-	Send          []*Shipment       `protobuf:"bytes,4,rep,name=send,proto3" json:"send,omitempty"`
-	Fetch         []*schedv1.Output `protobuf:"bytes,5,rep,name=fetch,proto3" json:"fetch,omitempty"`
-	Warnings      []string          `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	GpuMilli uint32            `protobuf:"varint,3,opt,name=gpu_milli,json=gpuMilli,proto3" json:"gpu_milli,omitempty"`
+	Send     []*Shipment       `protobuf:"bytes,4,rep,name=send,proto3" json:"send,omitempty"`
+	Fetch    []*schedv1.Output `protobuf:"bytes,5,rep,name=fetch,proto3" json:"fetch,omitempty"`
+	Warnings []string          `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// At submit: the job's files of code, by absolute path, for InspectFile.
+	Binaries      []*schedv1.Binary `protobuf:"bytes,7,rep,name=binaries,proto3" json:"binaries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -769,6 +788,257 @@ func (x *InspectResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *InspectResponse) GetBinaries() []*schedv1.Binary {
+	if x != nil {
+		return x.Binaries
+	}
+	return nil
+}
+
+type InspectFileRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its path is absolute, and names a regular file or a folder.
+	File *schedv1.Binary `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	// The job runs in an image, whose system libraries are unknown.
+	InImage bool `protobuf:"varint,2,opt,name=in_image,json=inImage,proto3" json:"in_image,omitempty"`
+	// A folder that outlives the call, for what is slow to find. It may be
+	// unset, missing or read-only.
+	Cache string `protobuf:"bytes,3,opt,name=cache,proto3" json:"cache,omitempty"`
+	// A folder to unpack contents into. It may not exist yet. If it is unset, no
+	// contents are wanted.
+	Scratch       string `protobuf:"bytes,4,opt,name=scratch,proto3" json:"scratch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectFileRequest) Reset() {
+	*x = InspectFileRequest{}
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectFileRequest) ProtoMessage() {}
+
+func (x *InspectFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectFileRequest.ProtoReflect.Descriptor instead.
+func (*InspectFileRequest) Descriptor() ([]byte, []int) {
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *InspectFileRequest) GetFile() *schedv1.Binary {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *InspectFileRequest) GetInImage() bool {
+	if x != nil {
+		return x.InImage
+	}
+	return false
+}
+
+func (x *InspectFileRequest) GetCache() string {
+	if x != nil {
+		return x.Cache
+	}
+	return ""
+}
+
+func (x *InspectFileRequest) GetScratch() string {
+	if x != nil {
+		return x.Scratch
+	}
+	return ""
+}
+
+// All is empty for a file that the backend does not know.
+type InspectFileResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the file is and holds, in words: "shared library for x86_64".
+	Summary string `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
+	// What it asks of any host that loads it.
+	Host []*schedv1.Demand `protobuf:"bytes,2,rep,name=host,proto3" json:"host,omitempty"`
+	// The devices that run all of its device code.
+	Devices []*schedv1.Alternative `protobuf:"bytes,3,rep,name=devices,proto3" json:"devices,omitempty"`
+	// The devices that run at least some of it.
+	DevicesInPart []*schedv1.Alternative `protobuf:"bytes,4,rep,name=devices_in_part,json=devicesInPart,proto3" json:"devices_in_part,omitempty"`
+	Code          []*Code                `protobuf:"bytes,5,rep,name=code,proto3" json:"code,omitempty"`
+	// The files of code in a folder or an archive.
+	Contents      []*schedv1.Binary `protobuf:"bytes,6,rep,name=contents,proto3" json:"contents,omitempty"`
+	Warnings      []string          `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectFileResponse) Reset() {
+	*x = InspectFileResponse{}
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectFileResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectFileResponse) ProtoMessage() {}
+
+func (x *InspectFileResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectFileResponse.ProtoReflect.Descriptor instead.
+func (*InspectFileResponse) Descriptor() ([]byte, []int) {
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *InspectFileResponse) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *InspectFileResponse) GetHost() []*schedv1.Demand {
+	if x != nil {
+		return x.Host
+	}
+	return nil
+}
+
+func (x *InspectFileResponse) GetDevices() []*schedv1.Alternative {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *InspectFileResponse) GetDevicesInPart() []*schedv1.Alternative {
+	if x != nil {
+		return x.DevicesInPart
+	}
+	return nil
+}
+
+func (x *InspectFileResponse) GetCode() []*Code {
+	if x != nil {
+		return x.Code
+	}
+	return nil
+}
+
+func (x *InspectFileResponse) GetContents() []*schedv1.Binary {
+	if x != nil {
+		return x.Contents
+	}
+	return nil
+}
+
+func (x *InspectFileResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// The device code in a file that is built for one target.
+type Code struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "sass" or "ptx".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Such as "sm_90a".
+	Target string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	// Of the language, where that matters.
+	Version       string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	Images        uint32 `protobuf:"varint,4,opt,name=images,proto3" json:"images,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Code) Reset() {
+	*x = Code{}
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Code) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Code) ProtoMessage() {}
+
+func (x *Code) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Code.ProtoReflect.Descriptor instead.
+func (*Code) Descriptor() ([]byte, []int) {
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Code) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Code) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Code) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Code) GetImages() uint32 {
+	if x != nil {
+		return x.Images
+	}
+	return 0
+}
+
 type Shipment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// On the submitter's machine.
@@ -781,7 +1051,7 @@ type Shipment struct {
 
 func (x *Shipment) Reset() {
 	*x = Shipment{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +1063,7 @@ func (x *Shipment) String() string {
 func (*Shipment) ProtoMessage() {}
 
 func (x *Shipment) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +1076,7 @@ func (x *Shipment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shipment.ProtoReflect.Descriptor instead.
 func (*Shipment) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{12}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Shipment) GetSource() string {
@@ -847,7 +1117,7 @@ type PrepareRequest struct {
 
 func (x *PrepareRequest) Reset() {
 	*x = PrepareRequest{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +1129,7 @@ func (x *PrepareRequest) String() string {
 func (*PrepareRequest) ProtoMessage() {}
 
 func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +1142,7 @@ func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
 func (*PrepareRequest) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{13}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PrepareRequest) GetJob() uint64 {
@@ -966,7 +1236,7 @@ type Gang struct {
 
 func (x *Gang) Reset() {
 	*x = Gang{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -978,7 +1248,7 @@ func (x *Gang) String() string {
 func (*Gang) ProtoMessage() {}
 
 func (x *Gang) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -991,7 +1261,7 @@ func (x *Gang) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gang.ProtoReflect.Descriptor instead.
 func (*Gang) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{14}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Gang) GetRank() uint32 {
@@ -1064,7 +1334,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[15]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1346,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[15]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1359,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{15}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PrepareResponse) GetCommand() []string {
@@ -1125,7 +1395,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[16]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1407,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[16]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1420,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{16}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CollectRequest) GetScratch() string {
@@ -1189,7 +1459,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[17]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1471,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[17]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1484,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{17}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CollectResponse) GetEvidence() []*schedv1.Supply {
@@ -1250,13 +1520,15 @@ var File_sched_backend_v1_backend_proto protoreflect.FileDescriptor
 const file_sched_backend_v1_backend_proto_rawDesc = "" +
 	"\n" +
 	"\x1esched/backend/v1/backend.proto\x12\x10sched.backend.v1\x1a\x17sched/v1/contract.proto\x1a\x12sched/v1/job.proto\x1a\x13sched/v1/node.proto\"\x11\n" +
-	"\x0fDescribeRequest\"\x90\x01\n" +
+	"\x0fDescribeRequest\"\xb7\x01\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bprofiles\x18\x02 \x03(\tR\bprofiles\x12\x1c\n" +
 	"\tdiscovers\x18\x03 \x01(\bR\tdiscovers\x12\x1a\n" +
 	"\binspects\x18\x04 \x01(\bR\binspects\x12\x12\n" +
-	"\x04runs\x18\x05 \x01(\bR\x04runs\"y\n" +
+	"\x04runs\x18\x05 \x01(\bR\x04runs\x12%\n" +
+	"\x0einspects_files\x18\n" +
+	" \x01(\bR\rinspectsFiles\"y\n" +
 	"\x0fDiscoverRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1a\n" +
 	"\bhardware\x18\x02 \x01(\bR\bhardware\x126\n" +
@@ -1295,19 +1567,40 @@ const file_sched_backend_v1_backend_proto_rawDesc = "" +
 	"\fbusy_percent\x18\x02 \x01(\rH\x00R\vbusyPercent\x88\x01\x01\x12&\n" +
 	"\fmemory_bytes\x18\x03 \x01(\x04H\x01R\vmemoryBytes\x88\x01\x01B\x0f\n" +
 	"\r_busy_percentB\x0f\n" +
-	"\r_memory_bytes\"\x80\x01\n" +
+	"\r_memory_bytes\"\xa1\x01\n" +
 	"\x0eInspectRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.sched.v1.JobSpecR\x04spec\x12\x16\n" +
 	"\x06folder\x18\x02 \x01(\tR\x06folder\x12\x16\n" +
 	"\x06source\x18\x03 \x01(\tR\x06source\x12\x17\n" +
-	"\aon_node\x18\x04 \x01(\bR\x06onNode\"\xf1\x01\n" +
+	"\aon_node\x18\x04 \x01(\bR\x06onNode\x12\x1f\n" +
+	"\vwork_folder\x18\x05 \x01(\tR\n" +
+	"workFolder\"\x9f\x02\n" +
 	"\x0fInspectResponse\x129\n" +
 	"\falternatives\x18\x01 \x03(\v2\x15.sched.v1.AlternativeR\falternatives\x12\x12\n" +
 	"\x04plan\x18\x02 \x01(\tR\x04plan\x12\x1b\n" +
 	"\tgpu_milli\x18\x03 \x01(\rR\bgpuMilli\x12.\n" +
 	"\x04send\x18\x04 \x03(\v2\x1a.sched.backend.v1.ShipmentR\x04send\x12&\n" +
 	"\x05fetch\x18\x05 \x03(\v2\x10.sched.v1.OutputR\x05fetch\x12\x1a\n" +
-	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"6\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12,\n" +
+	"\bbinaries\x18\a \x03(\v2\x10.sched.v1.BinaryR\bbinaries\"\x85\x01\n" +
+	"\x12InspectFileRequest\x12$\n" +
+	"\x04file\x18\x01 \x01(\v2\x10.sched.v1.BinaryR\x04file\x12\x19\n" +
+	"\bin_image\x18\x02 \x01(\bR\ainImage\x12\x14\n" +
+	"\x05cache\x18\x03 \x01(\tR\x05cache\x12\x18\n" +
+	"\ascratch\x18\x04 \x01(\tR\ascratch\"\xbb\x02\n" +
+	"\x13InspectFileResponse\x12\x18\n" +
+	"\asummary\x18\x01 \x01(\tR\asummary\x12$\n" +
+	"\x04host\x18\x02 \x03(\v2\x10.sched.v1.DemandR\x04host\x12/\n" +
+	"\adevices\x18\x03 \x03(\v2\x15.sched.v1.AlternativeR\adevices\x12=\n" +
+	"\x0fdevices_in_part\x18\x04 \x03(\v2\x15.sched.v1.AlternativeR\rdevicesInPart\x12*\n" +
+	"\x04code\x18\x05 \x03(\v2\x16.sched.backend.v1.CodeR\x04code\x12,\n" +
+	"\bcontents\x18\x06 \x03(\v2\x10.sched.v1.BinaryR\bcontents\x12\x1a\n" +
+	"\bwarnings\x18\a \x03(\tR\bwarnings\"d\n" +
+	"\x04Code\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\x12\x16\n" +
+	"\x06images\x18\x04 \x01(\rR\x06images\"6\n" +
 	"\bShipment\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\xce\x02\n" +
@@ -1351,12 +1644,13 @@ const file_sched_backend_v1_backend_proto_rawDesc = "" +
 	"\afailure\x18\x02 \x01(\tR\afailure\x12\x1d\n" +
 	"\n" +
 	"last_lines\x18\x03 \x01(\tR\tlastLines\x12\x1b\n" +
-	"\tlost_peer\x18\x04 \x01(\bR\blostPeer2\xea\x03\n" +
+	"\tlost_peer\x18\x04 \x01(\bR\blostPeer2\xc6\x04\n" +
 	"\aBackend\x12Q\n" +
 	"\bDescribe\x12!.sched.backend.v1.DescribeRequest\x1a\".sched.backend.v1.DescribeResponse\x12L\n" +
 	"\bDiscover\x12!.sched.backend.v1.DiscoverRequest\x1a\x1b.sched.backend.v1.Inventory0\x01\x12N\n" +
 	"\aMeasure\x12 .sched.backend.v1.MeasureRequest\x1a!.sched.backend.v1.MeasureResponse\x12N\n" +
-	"\aInspect\x12 .sched.backend.v1.InspectRequest\x1a!.sched.backend.v1.InspectResponse\x12N\n" +
+	"\aInspect\x12 .sched.backend.v1.InspectRequest\x1a!.sched.backend.v1.InspectResponse\x12Z\n" +
+	"\vInspectFile\x12$.sched.backend.v1.InspectFileRequest\x1a%.sched.backend.v1.InspectFileResponse\x12N\n" +
 	"\aPrepare\x12 .sched.backend.v1.PrepareRequest\x1a!.sched.backend.v1.PrepareResponse\x12N\n" +
 	"\aCollect\x12 .sched.backend.v1.CollectRequest\x1a!.sched.backend.v1.CollectResponseB3Z1github.com/sched/sched/protocol/backendv1b\x06proto3"
 
@@ -1372,7 +1666,7 @@ func file_sched_backend_v1_backend_proto_rawDescGZIP() []byte {
 	return file_sched_backend_v1_backend_proto_rawDescData
 }
 
-var file_sched_backend_v1_backend_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_sched_backend_v1_backend_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_sched_backend_v1_backend_proto_goTypes = []any{
 	(*DescribeRequest)(nil),     // 0: sched.backend.v1.DescribeRequest
 	(*DescribeResponse)(nil),    // 1: sched.backend.v1.DescribeResponse
@@ -1386,56 +1680,70 @@ var file_sched_backend_v1_backend_proto_goTypes = []any{
 	(*DeviceUse)(nil),           // 9: sched.backend.v1.DeviceUse
 	(*InspectRequest)(nil),      // 10: sched.backend.v1.InspectRequest
 	(*InspectResponse)(nil),     // 11: sched.backend.v1.InspectResponse
-	(*Shipment)(nil),            // 12: sched.backend.v1.Shipment
-	(*PrepareRequest)(nil),      // 13: sched.backend.v1.PrepareRequest
-	(*Gang)(nil),                // 14: sched.backend.v1.Gang
-	(*PrepareResponse)(nil),     // 15: sched.backend.v1.PrepareResponse
-	(*CollectRequest)(nil),      // 16: sched.backend.v1.CollectRequest
-	(*CollectResponse)(nil),     // 17: sched.backend.v1.CollectResponse
-	nil,                         // 18: sched.backend.v1.Exposure.EnvEntry
-	nil,                         // 19: sched.backend.v1.Exposure.ImageFlagsEntry
-	nil,                         // 20: sched.backend.v1.PrepareResponse.EnvEntry
-	(*schedv1.Supply)(nil),      // 21: sched.v1.Supply
-	(*schedv1.Device)(nil),      // 22: sched.v1.Device
-	(*schedv1.JobSpec)(nil),     // 23: sched.v1.JobSpec
-	(*schedv1.Alternative)(nil), // 24: sched.v1.Alternative
-	(*schedv1.Output)(nil),      // 25: sched.v1.Output
+	(*InspectFileRequest)(nil),  // 12: sched.backend.v1.InspectFileRequest
+	(*InspectFileResponse)(nil), // 13: sched.backend.v1.InspectFileResponse
+	(*Code)(nil),                // 14: sched.backend.v1.Code
+	(*Shipment)(nil),            // 15: sched.backend.v1.Shipment
+	(*PrepareRequest)(nil),      // 16: sched.backend.v1.PrepareRequest
+	(*Gang)(nil),                // 17: sched.backend.v1.Gang
+	(*PrepareResponse)(nil),     // 18: sched.backend.v1.PrepareResponse
+	(*CollectRequest)(nil),      // 19: sched.backend.v1.CollectRequest
+	(*CollectResponse)(nil),     // 20: sched.backend.v1.CollectResponse
+	nil,                         // 21: sched.backend.v1.Exposure.EnvEntry
+	nil,                         // 22: sched.backend.v1.Exposure.ImageFlagsEntry
+	nil,                         // 23: sched.backend.v1.PrepareResponse.EnvEntry
+	(*schedv1.Supply)(nil),      // 24: sched.v1.Supply
+	(*schedv1.Device)(nil),      // 25: sched.v1.Device
+	(*schedv1.JobSpec)(nil),     // 26: sched.v1.JobSpec
+	(*schedv1.Alternative)(nil), // 27: sched.v1.Alternative
+	(*schedv1.Output)(nil),      // 28: sched.v1.Output
+	(*schedv1.Binary)(nil),      // 29: sched.v1.Binary
+	(*schedv1.Demand)(nil),      // 30: sched.v1.Demand
 }
 var file_sched_backend_v1_backend_proto_depIdxs = []int32{
 	3,  // 0: sched.backend.v1.DiscoverRequest.modelled:type_name -> sched.backend.v1.Modelled
 	5,  // 1: sched.backend.v1.Inventory.devices:type_name -> sched.backend.v1.Found
-	21, // 2: sched.backend.v1.Inventory.host_supplies:type_name -> sched.v1.Supply
-	22, // 3: sched.backend.v1.Found.device:type_name -> sched.v1.Device
+	24, // 2: sched.backend.v1.Inventory.host_supplies:type_name -> sched.v1.Supply
+	25, // 3: sched.backend.v1.Found.device:type_name -> sched.v1.Device
 	6,  // 4: sched.backend.v1.Found.exposure:type_name -> sched.backend.v1.Exposure
-	18, // 5: sched.backend.v1.Exposure.env:type_name -> sched.backend.v1.Exposure.EnvEntry
-	19, // 6: sched.backend.v1.Exposure.image_flags:type_name -> sched.backend.v1.Exposure.ImageFlagsEntry
+	21, // 5: sched.backend.v1.Exposure.env:type_name -> sched.backend.v1.Exposure.EnvEntry
+	22, // 6: sched.backend.v1.Exposure.image_flags:type_name -> sched.backend.v1.Exposure.ImageFlagsEntry
 	9,  // 7: sched.backend.v1.MeasureResponse.uses:type_name -> sched.backend.v1.DeviceUse
-	23, // 8: sched.backend.v1.InspectRequest.spec:type_name -> sched.v1.JobSpec
-	24, // 9: sched.backend.v1.InspectResponse.alternatives:type_name -> sched.v1.Alternative
-	12, // 10: sched.backend.v1.InspectResponse.send:type_name -> sched.backend.v1.Shipment
-	25, // 11: sched.backend.v1.InspectResponse.fetch:type_name -> sched.v1.Output
-	23, // 12: sched.backend.v1.PrepareRequest.spec:type_name -> sched.v1.JobSpec
-	14, // 13: sched.backend.v1.PrepareRequest.gang:type_name -> sched.backend.v1.Gang
-	5,  // 14: sched.backend.v1.PrepareRequest.devices:type_name -> sched.backend.v1.Found
-	20, // 15: sched.backend.v1.PrepareResponse.env:type_name -> sched.backend.v1.PrepareResponse.EnvEntry
-	21, // 16: sched.backend.v1.CollectResponse.evidence:type_name -> sched.v1.Supply
-	0,  // 17: sched.backend.v1.Backend.Describe:input_type -> sched.backend.v1.DescribeRequest
-	2,  // 18: sched.backend.v1.Backend.Discover:input_type -> sched.backend.v1.DiscoverRequest
-	7,  // 19: sched.backend.v1.Backend.Measure:input_type -> sched.backend.v1.MeasureRequest
-	10, // 20: sched.backend.v1.Backend.Inspect:input_type -> sched.backend.v1.InspectRequest
-	13, // 21: sched.backend.v1.Backend.Prepare:input_type -> sched.backend.v1.PrepareRequest
-	16, // 22: sched.backend.v1.Backend.Collect:input_type -> sched.backend.v1.CollectRequest
-	1,  // 23: sched.backend.v1.Backend.Describe:output_type -> sched.backend.v1.DescribeResponse
-	4,  // 24: sched.backend.v1.Backend.Discover:output_type -> sched.backend.v1.Inventory
-	8,  // 25: sched.backend.v1.Backend.Measure:output_type -> sched.backend.v1.MeasureResponse
-	11, // 26: sched.backend.v1.Backend.Inspect:output_type -> sched.backend.v1.InspectResponse
-	15, // 27: sched.backend.v1.Backend.Prepare:output_type -> sched.backend.v1.PrepareResponse
-	17, // 28: sched.backend.v1.Backend.Collect:output_type -> sched.backend.v1.CollectResponse
-	23, // [23:29] is the sub-list for method output_type
-	17, // [17:23] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	26, // 8: sched.backend.v1.InspectRequest.spec:type_name -> sched.v1.JobSpec
+	27, // 9: sched.backend.v1.InspectResponse.alternatives:type_name -> sched.v1.Alternative
+	15, // 10: sched.backend.v1.InspectResponse.send:type_name -> sched.backend.v1.Shipment
+	28, // 11: sched.backend.v1.InspectResponse.fetch:type_name -> sched.v1.Output
+	29, // 12: sched.backend.v1.InspectResponse.binaries:type_name -> sched.v1.Binary
+	29, // 13: sched.backend.v1.InspectFileRequest.file:type_name -> sched.v1.Binary
+	30, // 14: sched.backend.v1.InspectFileResponse.host:type_name -> sched.v1.Demand
+	27, // 15: sched.backend.v1.InspectFileResponse.devices:type_name -> sched.v1.Alternative
+	27, // 16: sched.backend.v1.InspectFileResponse.devices_in_part:type_name -> sched.v1.Alternative
+	14, // 17: sched.backend.v1.InspectFileResponse.code:type_name -> sched.backend.v1.Code
+	29, // 18: sched.backend.v1.InspectFileResponse.contents:type_name -> sched.v1.Binary
+	26, // 19: sched.backend.v1.PrepareRequest.spec:type_name -> sched.v1.JobSpec
+	17, // 20: sched.backend.v1.PrepareRequest.gang:type_name -> sched.backend.v1.Gang
+	5,  // 21: sched.backend.v1.PrepareRequest.devices:type_name -> sched.backend.v1.Found
+	23, // 22: sched.backend.v1.PrepareResponse.env:type_name -> sched.backend.v1.PrepareResponse.EnvEntry
+	24, // 23: sched.backend.v1.CollectResponse.evidence:type_name -> sched.v1.Supply
+	0,  // 24: sched.backend.v1.Backend.Describe:input_type -> sched.backend.v1.DescribeRequest
+	2,  // 25: sched.backend.v1.Backend.Discover:input_type -> sched.backend.v1.DiscoverRequest
+	7,  // 26: sched.backend.v1.Backend.Measure:input_type -> sched.backend.v1.MeasureRequest
+	10, // 27: sched.backend.v1.Backend.Inspect:input_type -> sched.backend.v1.InspectRequest
+	12, // 28: sched.backend.v1.Backend.InspectFile:input_type -> sched.backend.v1.InspectFileRequest
+	16, // 29: sched.backend.v1.Backend.Prepare:input_type -> sched.backend.v1.PrepareRequest
+	19, // 30: sched.backend.v1.Backend.Collect:input_type -> sched.backend.v1.CollectRequest
+	1,  // 31: sched.backend.v1.Backend.Describe:output_type -> sched.backend.v1.DescribeResponse
+	4,  // 32: sched.backend.v1.Backend.Discover:output_type -> sched.backend.v1.Inventory
+	8,  // 33: sched.backend.v1.Backend.Measure:output_type -> sched.backend.v1.MeasureResponse
+	11, // 34: sched.backend.v1.Backend.Inspect:output_type -> sched.backend.v1.InspectResponse
+	13, // 35: sched.backend.v1.Backend.InspectFile:output_type -> sched.backend.v1.InspectFileResponse
+	18, // 36: sched.backend.v1.Backend.Prepare:output_type -> sched.backend.v1.PrepareResponse
+	20, // 37: sched.backend.v1.Backend.Collect:output_type -> sched.backend.v1.CollectResponse
+	31, // [31:38] is the sub-list for method output_type
+	24, // [24:31] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_sched_backend_v1_backend_proto_init() }
@@ -1451,7 +1759,7 @@ func file_sched_backend_v1_backend_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_backend_v1_backend_proto_rawDesc), len(file_sched_backend_v1_backend_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,12 +19,13 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Backend_Describe_FullMethodName = "/sched.backend.v1.Backend/Describe"
-	Backend_Discover_FullMethodName = "/sched.backend.v1.Backend/Discover"
-	Backend_Measure_FullMethodName  = "/sched.backend.v1.Backend/Measure"
-	Backend_Inspect_FullMethodName  = "/sched.backend.v1.Backend/Inspect"
-	Backend_Prepare_FullMethodName  = "/sched.backend.v1.Backend/Prepare"
-	Backend_Collect_FullMethodName  = "/sched.backend.v1.Backend/Collect"
+	Backend_Describe_FullMethodName    = "/sched.backend.v1.Backend/Describe"
+	Backend_Discover_FullMethodName    = "/sched.backend.v1.Backend/Discover"
+	Backend_Measure_FullMethodName     = "/sched.backend.v1.Backend/Measure"
+	Backend_Inspect_FullMethodName     = "/sched.backend.v1.Backend/Inspect"
+	Backend_InspectFile_FullMethodName = "/sched.backend.v1.Backend/InspectFile"
+	Backend_Prepare_FullMethodName     = "/sched.backend.v1.Backend/Prepare"
+	Backend_Collect_FullMethodName     = "/sched.backend.v1.Backend/Collect"
 )
 
 // BackendClient is the client API for Backend service.
@@ -42,6 +43,9 @@ type BackendClient interface {
 	Measure(ctx context.Context, in *MeasureRequest, opts ...grpc.CallOption) (*MeasureResponse, error)
 	// Needs no device. It is called at submit, and again on each node.
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
+	// Reads one file of any backend's job, without running it. It is optional,
+	// and is called at submit, again on each node, and by sched inspect.
+	InspectFile(ctx context.Context, in *InspectFileRequest, opts ...grpc.CallOption) (*InspectFileResponse, error)
 	// Checks and encodes one task, and answers with the command that does the work.
 	Prepare(ctx context.Context, in *PrepareRequest, opts ...grpc.CallOption) (*PrepareResponse, error)
 	// Called once the task's processes are gone.
@@ -105,6 +109,16 @@ func (c *backendClient) Inspect(ctx context.Context, in *InspectRequest, opts ..
 	return out, nil
 }
 
+func (c *backendClient) InspectFile(ctx context.Context, in *InspectFileRequest, opts ...grpc.CallOption) (*InspectFileResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InspectFileResponse)
+	err := c.cc.Invoke(ctx, Backend_InspectFile_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *backendClient) Prepare(ctx context.Context, in *PrepareRequest, opts ...grpc.CallOption) (*PrepareResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PrepareResponse)
@@ -140,6 +154,9 @@ type BackendServer interface {
 	Measure(context.Context, *MeasureRequest) (*MeasureResponse, error)
 	// Needs no device. It is called at submit, and again on each node.
 	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
+	// Reads one file of any backend's job, without running it. It is optional,
+	// and is called at submit, again on each node, and by sched inspect.
+	InspectFile(context.Context, *InspectFileRequest) (*InspectFileResponse, error)
 	// Checks and encodes one task, and answers with the command that does the work.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
 	// Called once the task's processes are gone.
@@ -165,6 +182,9 @@ func (UnimplementedBackendServer) Measure(context.Context, *MeasureRequest) (*Me
 }
 func (UnimplementedBackendServer) Inspect(context.Context, *InspectRequest) (*InspectResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Inspect not implemented")
+}
+func (UnimplementedBackendServer) InspectFile(context.Context, *InspectFileRequest) (*InspectFileResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method InspectFile not implemented")
 }
 func (UnimplementedBackendServer) Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Prepare not implemented")
@@ -258,6 +278,24 @@ func _Backend_Inspect_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Backend_InspectFile_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InspectFileRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BackendServer).InspectFile(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Backend_InspectFile_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BackendServer).InspectFile(ctx, req.(*InspectFileRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Backend_Prepare_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PrepareRequest)
 	if err := dec(in); err != nil {
@@ -312,6 +350,10 @@ var Backend_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Inspect",
 			Handler:    _Backend_Inspect_Handler,
+		},
+		{
+			MethodName: "InspectFile",
+			Handler:    _Backend_InspectFile_Handler,
 		},
 		{
 			MethodName: "Prepare",

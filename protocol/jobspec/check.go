@@ -182,6 +182,15 @@ func checkOutput(o *schedv1.Output) error {
 	return cmp.Or(checkPath(o.GetName()), checkPath(o.GetTarget()))
 }
 
+func checkBinary(b *schedv1.Binary) error {
+	text := func(text string) error { return checkText(text, maxPathBytes) }
+	return cmp.Or(text(b.GetPath()), text(b.GetName()), text(b.GetDoubt()), each(b.GetLibraryPath(), maxListed, text))
+}
+
+func checkAlternative(a *schedv1.Alternative) error {
+	return each(a.GetDemands(), maxDemands, checkDemand)
+}
+
 func checkDemand(d *schedv1.Demand) error {
 	kind, bound := contract.Kind(d.GetKind()), contract.Bound(d.GetBound())
 	switch {

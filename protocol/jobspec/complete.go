@@ -121,7 +121,9 @@ func checkKeys(s *spec) error {
 		{"files", checkBundle(s.Bundle)},
 		{"outputs", each(s.Outputs, maxListed, checkOutput)},
 		{"demands", each(s.Demands, maxDemands, checkDemand)},
-		{"alternatives", each(s.Alternatives, maxDemands, func(a *schedv1.Alternative) error { return each(a.GetDemands(), maxDemands, checkDemand) })},
+		{"alternatives", each(s.Alternatives, maxDemands, checkAlternative)},
+		{"preferred", each(s.Preferred, maxDemands, checkAlternative)},
+		{"inspect", each(s.Binaries, maxDemands, checkBinary)},
 		{"image", checkImage(s.Image)},
 		{"checkpoint_every", checkDuration(s.CheckpointEvery)},
 	} {

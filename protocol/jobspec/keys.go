@@ -1,6 +1,7 @@
 package jobspec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -92,6 +93,8 @@ var keys = []key{
 	{"files", list, "ship a `PATH` to a fresh folder, and run there", setFiles},
 	{"outputs", list, "bring back a `PATH` or pattern", field(parseOutput, func(s *spec, v *schedv1.Output) { s.Outputs = append(s.Outputs, v) })},
 	{"demands", list, "a `DEMAND` on nodes and cards, such as 'video-memory-bytes >= 40GiB'", setDemand},
+	{"inspect", list, "derive demands from this binary, wheel or Python environment (a `PATH`)", setInspect},
+	{"no_inspect", toggle, "derive no demands from the command's own files", field(parseBool, func(s *spec, v bool) { s.NoInspect = v })},
 	{"allow_modelled", toggle, "accept a modelled card", field(parseBool, func(s *spec, v bool) { s.AllowModelled = v })},
 	{"queue_anyway", toggle, "wait for nodes yet to join, instead of being refused", field(parseBool, func(s *spec, v bool) { s.QueueAnyway = v })},
 	{"image", single, "run inside this container `IMAGE`", field(checked(checkImage), func(s *spec, v string) { s.Image = v })},
@@ -209,20 +212,27 @@ func setNodes(f *File, s setting) error {
 	return nil
 }
 
-func setFolder(f *File, s setting) error {
+func (s setting) absolutePath() (string, error) {
 	if strings.HasPrefix(s.text, "~") || strings.HasPrefix(s.text, "$") {
-		return fmt.Errorf("%s is not expanded; write the whole path", quote(s.text))
+		return "", fmt.Errorf("%s is not expanded; write the whole path", quote(s.text))
 	}
-	folder := s.text
-	if !filepath.IsAbs(folder) {
-		folder = filepath.Join(s.folder, folder)
+	path := s.text
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(s.folder, path)
 	}
-	folder, err := filepath.Abs(folder)
-	if err != nil {
-		return err
-	}
-	f.Spec.Folder = folder
-	return checkPath(folder)
+	path, err := filepath.Abs(path)
+	return path, cmp.Or(err, checkPath(path))
+}
+
+func setFolder(f *File, s setting) (err error) {
+	f.Spec.Folder, err = s.absolutePath()
+	return err
+}
+
+func setInspect(f *File, s setting) error {
+	path, err := s.absolutePath()
+	f.Spec.Binaries = append(f.Spec.Binaries, &schedv1.Binary{Path: path, Name: s.text})
+	return err
 }
 
 func setFiles(f *File, s setting) error {

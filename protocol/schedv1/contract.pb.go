@@ -121,8 +121,11 @@ func (x *Demand) GetRemedy() string {
 
 // Demands in the order of admission. Any one alternative admits a job.
 type Alternative struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Demands       []*Demand              `protobuf:"bytes,1,rep,name=demands,proto3" json:"demands,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Demands []*Demand              `protobuf:"bytes,1,rep,name=demands,proto3" json:"demands,omitempty"`
+	// Placement prefers a lower rank, and takes equal ones as equally good. Lists
+	// of alternatives are in order of rank.
+	Rank          uint32 `protobuf:"varint,2,opt,name=rank,proto3" json:"rank,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -162,6 +165,13 @@ func (x *Alternative) GetDemands() []*Demand {
 		return x.Demands
 	}
 	return nil
+}
+
+func (x *Alternative) GetRank() uint32 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
 }
 
 // A named amount and the evidence for it: what a host or a device offers, or
@@ -433,9 +443,10 @@ const file_sched_v1_contract_proto_rawDesc = "" +
 	"\x06amount\x18\x04 \x01(\x04R\x06amount\x12\x12\n" +
 	"\x04text\x18\x05 \x01(\tR\x04text\x12\x16\n" +
 	"\x06origin\x18\x06 \x01(\tR\x06origin\x12\x16\n" +
-	"\x06remedy\x18\a \x01(\tR\x06remedy\"9\n" +
+	"\x06remedy\x18\a \x01(\tR\x06remedy\"M\n" +
 	"\vAlternative\x12*\n" +
-	"\ademands\x18\x01 \x03(\v2\x10.sched.v1.DemandR\ademands\"\x8a\x01\n" +
+	"\ademands\x18\x01 \x03(\v2\x10.sched.v1.DemandR\ademands\x12\x12\n" +
+	"\x04rank\x18\x02 \x01(\rR\x04rank\"\x8a\x01\n" +
 	"\x06Supply\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06amount\x18\x02 \x01(\x04R\x06amount\x12\x12\n" +

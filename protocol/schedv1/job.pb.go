@@ -223,7 +223,14 @@ type JobSpec struct {
 	// Default 5 min.
 	CheckpointEvery *durationpb.Duration `protobuf:"bytes,35,opt,name=checkpoint_every,json=checkpointEvery,proto3" json:"checkpoint_every,omitempty"`
 	// The job holds its allocation for one exec, and ends with it.
-	Interactive   bool `protobuf:"varint,36,opt,name=interactive,proto3" json:"interactive,omitempty"`
+	Interactive bool `protobuf:"varint,36,opt,name=interactive,proto3" json:"interactive,omitempty"`
+	// Alternatives that refuse nothing. Placement prefers nodes that meet one,
+	// and the submitter is warned of those that meet none.
+	Preferred []*Alternative `protobuf:"bytes,60,rep,name=preferred,proto3" json:"preferred,omitempty"`
+	// Derive no demands from the command's own files.
+	NoInspect bool `protobuf:"varint,61,opt,name=no_inspect,json=noInspect,proto3" json:"no_inspect,omitempty"`
+	// The files that demands were derived from. Each node reads them again.
+	Binaries      []*Binary `protobuf:"bytes,62,rep,name=binaries,proto3" json:"binaries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -510,6 +517,100 @@ func (x *JobSpec) GetInteractive() bool {
 	return false
 }
 
+func (x *JobSpec) GetPreferred() []*Alternative {
+	if x != nil {
+		return x.Preferred
+	}
+	return nil
+}
+
+func (x *JobSpec) GetNoInspect() bool {
+	if x != nil {
+		return x.NoInspect
+	}
+	return false
+}
+
+func (x *JobSpec) GetBinaries() []*Binary {
+	if x != nil {
+		return x.Binaries
+	}
+	return nil
+}
+
+// A file of code that a job may run or load.
+type Binary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absolute, or relative to the task's folder.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// What messages call it.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Why the job may do without it. Such a file gives preferences, not demands.
+	Doubt string `protobuf:"bytes,3,opt,name=doubt,proto3" json:"doubt,omitempty"`
+	// The folders in which the job looks for libraries before the system's.
+	LibraryPath   []string `protobuf:"bytes,4,rep,name=library_path,json=libraryPath,proto3" json:"library_path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Binary) Reset() {
+	*x = Binary{}
+	mi := &file_sched_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Binary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Binary) ProtoMessage() {}
+
+func (x *Binary) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Binary.ProtoReflect.Descriptor instead.
+func (*Binary) Descriptor() ([]byte, []int) {
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Binary) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Binary) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Binary) GetDoubt() string {
+	if x != nil {
+		return x.Doubt
+	}
+	return ""
+}
+
+func (x *Binary) GetLibraryPath() []string {
+	if x != nil {
+		return x.LibraryPath
+	}
+	return nil
+}
+
 type Array struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Ranges []*IndexRange          `protobuf:"bytes,1,rep,name=ranges,proto3" json:"ranges,omitempty"`
@@ -521,7 +622,7 @@ type Array struct {
 
 func (x *Array) Reset() {
 	*x = Array{}
-	mi := &file_sched_v1_job_proto_msgTypes[1]
+	mi := &file_sched_v1_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -533,7 +634,7 @@ func (x *Array) String() string {
 func (*Array) ProtoMessage() {}
 
 func (x *Array) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[1]
+	mi := &file_sched_v1_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -546,7 +647,7 @@ func (x *Array) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array.ProtoReflect.Descriptor instead.
 func (*Array) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Array) GetRanges() []*IndexRange {
@@ -576,7 +677,7 @@ type IndexRange struct {
 
 func (x *IndexRange) Reset() {
 	*x = IndexRange{}
-	mi := &file_sched_v1_job_proto_msgTypes[2]
+	mi := &file_sched_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +689,7 @@ func (x *IndexRange) String() string {
 func (*IndexRange) ProtoMessage() {}
 
 func (x *IndexRange) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[2]
+	mi := &file_sched_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +702,7 @@ func (x *IndexRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexRange.ProtoReflect.Descriptor instead.
 func (*IndexRange) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *IndexRange) GetFirst() uint32 {
@@ -636,7 +737,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_sched_v1_job_proto_msgTypes[3]
+	mi := &file_sched_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -648,7 +749,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[3]
+	mi := &file_sched_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -661,7 +762,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Dependency) GetJob() uint64 {
@@ -690,7 +791,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_sched_v1_job_proto_msgTypes[4]
+	mi := &file_sched_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +803,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[4]
+	mi := &file_sched_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +816,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Blob) GetDigest() string {
@@ -745,7 +846,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_sched_v1_job_proto_msgTypes[5]
+	mi := &file_sched_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -757,7 +858,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[5]
+	mi := &file_sched_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -770,7 +871,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Output) GetName() string {
@@ -798,7 +899,7 @@ type JobRef struct {
 
 func (x *JobRef) Reset() {
 	*x = JobRef{}
-	mi := &file_sched_v1_job_proto_msgTypes[6]
+	mi := &file_sched_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -810,7 +911,7 @@ func (x *JobRef) String() string {
 func (*JobRef) ProtoMessage() {}
 
 func (x *JobRef) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[6]
+	mi := &file_sched_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -823,7 +924,7 @@ func (x *JobRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRef.ProtoReflect.Descriptor instead.
 func (*JobRef) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *JobRef) GetId() uint64 {
@@ -876,7 +977,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_sched_v1_job_proto_msgTypes[7]
+	mi := &file_sched_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +989,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[7]
+	mi := &file_sched_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1002,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Job) GetId() uint64 {
@@ -1051,7 +1152,7 @@ type ArrayProgress struct {
 
 func (x *ArrayProgress) Reset() {
 	*x = ArrayProgress{}
-	mi := &file_sched_v1_job_proto_msgTypes[8]
+	mi := &file_sched_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1164,7 @@ func (x *ArrayProgress) String() string {
 func (*ArrayProgress) ProtoMessage() {}
 
 func (x *ArrayProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[8]
+	mi := &file_sched_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1177,7 @@ func (x *ArrayProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArrayProgress.ProtoReflect.Descriptor instead.
 func (*ArrayProgress) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ArrayProgress) GetTotal() uint32 {
@@ -1134,7 +1235,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_sched_v1_job_proto_msgTypes[9]
+	mi := &file_sched_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1146,7 +1247,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[9]
+	mi := &file_sched_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1159,7 +1260,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -1216,7 +1317,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_sched_v1_job_proto_msgTypes[10]
+	mi := &file_sched_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1228,7 +1329,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[10]
+	mi := &file_sched_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1241,7 +1342,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Task) GetRank() uint32 {
@@ -1317,7 +1418,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_sched_v1_job_proto_msgTypes[11]
+	mi := &file_sched_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1430,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[11]
+	mi := &file_sched_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1443,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Failure) GetCause() Cause {
@@ -1405,7 +1506,7 @@ type OutputArchive struct {
 
 func (x *OutputArchive) Reset() {
 	*x = OutputArchive{}
-	mi := &file_sched_v1_job_proto_msgTypes[12]
+	mi := &file_sched_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1417,7 +1518,7 @@ func (x *OutputArchive) String() string {
 func (*OutputArchive) ProtoMessage() {}
 
 func (x *OutputArchive) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[12]
+	mi := &file_sched_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1430,7 +1531,7 @@ func (x *OutputArchive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputArchive.ProtoReflect.Descriptor instead.
 func (*OutputArchive) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *OutputArchive) GetArrayIndex() uint32 {
@@ -1458,8 +1559,7 @@ var File_sched_v1_job_proto protoreflect.FileDescriptor
 
 const file_sched_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12sched/v1/job.proto\x12\bsched.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sched/v1/contract.proto\"\xaf\n" +
-	"\n" +
+	"\x12sched/v1/job.proto\x12\bsched.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sched/v1/contract.proto\"\xb1\v\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\abackend\x18\x02 \x01(\tR\abackend\x12\x18\n" +
@@ -1501,10 +1601,19 @@ const file_sched_v1_job_proto_rawDesc = "" +
 	"\x05image\x18! \x01(\tR\x05image\x12\"\n" +
 	"\rcards_by_uuid\x18\" \x01(\bR\vcardsByUuid\x12D\n" +
 	"\x10checkpoint_every\x18# \x01(\v2\x19.google.protobuf.DurationR\x0fcheckpointEvery\x12 \n" +
-	"\vinteractive\x18$ \x01(\bR\vinteractive\x1a6\n" +
+	"\vinteractive\x18$ \x01(\bR\vinteractive\x123\n" +
+	"\tpreferred\x18< \x03(\v2\x15.sched.v1.AlternativeR\tpreferred\x12\x1d\n" +
+	"\n" +
+	"no_inspect\x18= \x01(\bR\tnoInspect\x12,\n" +
+	"\bbinaries\x18> \x03(\v2\x10.sched.v1.BinaryR\bbinaries\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"K\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
+	"\x06Binary\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05doubt\x18\x03 \x01(\tR\x05doubt\x12!\n" +
+	"\flibrary_path\x18\x04 \x03(\tR\vlibraryPath\"K\n" +
 	"\x05Array\x12,\n" +
 	"\x06ranges\x18\x01 \x03(\v2\x14.sched.v1.IndexRangeR\x06ranges\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\"J\n" +
@@ -1631,67 +1740,70 @@ func file_sched_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_sched_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sched_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_sched_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_sched_v1_job_proto_goTypes = []any{
 	(JobState)(0),                 // 0: sched.v1.JobState
 	(Cause)(0),                    // 1: sched.v1.Cause
 	(*JobSpec)(nil),               // 2: sched.v1.JobSpec
-	(*Array)(nil),                 // 3: sched.v1.Array
-	(*IndexRange)(nil),            // 4: sched.v1.IndexRange
-	(*Dependency)(nil),            // 5: sched.v1.Dependency
-	(*Blob)(nil),                  // 6: sched.v1.Blob
-	(*Output)(nil),                // 7: sched.v1.Output
-	(*JobRef)(nil),                // 8: sched.v1.JobRef
-	(*Job)(nil),                   // 9: sched.v1.Job
-	(*ArrayProgress)(nil),         // 10: sched.v1.ArrayProgress
-	(*Attempt)(nil),               // 11: sched.v1.Attempt
-	(*Task)(nil),                  // 12: sched.v1.Task
-	(*Failure)(nil),               // 13: sched.v1.Failure
-	(*OutputArchive)(nil),         // 14: sched.v1.OutputArchive
-	nil,                           // 15: sched.v1.JobSpec.EnvEntry
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
-	(*Demand)(nil),                // 17: sched.v1.Demand
-	(*Alternative)(nil),           // 18: sched.v1.Alternative
-	(*Supply)(nil),                // 19: sched.v1.Supply
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*Binary)(nil),                // 3: sched.v1.Binary
+	(*Array)(nil),                 // 4: sched.v1.Array
+	(*IndexRange)(nil),            // 5: sched.v1.IndexRange
+	(*Dependency)(nil),            // 6: sched.v1.Dependency
+	(*Blob)(nil),                  // 7: sched.v1.Blob
+	(*Output)(nil),                // 8: sched.v1.Output
+	(*JobRef)(nil),                // 9: sched.v1.JobRef
+	(*Job)(nil),                   // 10: sched.v1.Job
+	(*ArrayProgress)(nil),         // 11: sched.v1.ArrayProgress
+	(*Attempt)(nil),               // 12: sched.v1.Attempt
+	(*Task)(nil),                  // 13: sched.v1.Task
+	(*Failure)(nil),               // 14: sched.v1.Failure
+	(*OutputArchive)(nil),         // 15: sched.v1.OutputArchive
+	nil,                           // 16: sched.v1.JobSpec.EnvEntry
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*Demand)(nil),                // 18: sched.v1.Demand
+	(*Alternative)(nil),           // 19: sched.v1.Alternative
+	(*Supply)(nil),                // 20: sched.v1.Supply
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
 }
 var file_sched_v1_job_proto_depIdxs = []int32{
-	16, // 0: sched.v1.JobSpec.time_limit:type_name -> google.protobuf.Duration
-	16, // 1: sched.v1.JobSpec.warn:type_name -> google.protobuf.Duration
-	16, // 2: sched.v1.JobSpec.grace:type_name -> google.protobuf.Duration
-	16, // 3: sched.v1.JobSpec.no_output:type_name -> google.protobuf.Duration
-	3,  // 4: sched.v1.JobSpec.array:type_name -> sched.v1.Array
-	5,  // 5: sched.v1.JobSpec.after:type_name -> sched.v1.Dependency
-	15, // 6: sched.v1.JobSpec.env:type_name -> sched.v1.JobSpec.EnvEntry
-	6,  // 7: sched.v1.JobSpec.bundle:type_name -> sched.v1.Blob
-	7,  // 8: sched.v1.JobSpec.outputs:type_name -> sched.v1.Output
-	17, // 9: sched.v1.JobSpec.demands:type_name -> sched.v1.Demand
-	18, // 10: sched.v1.JobSpec.alternatives:type_name -> sched.v1.Alternative
-	16, // 11: sched.v1.JobSpec.checkpoint_every:type_name -> google.protobuf.Duration
-	4,  // 12: sched.v1.Array.ranges:type_name -> sched.v1.IndexRange
-	0,  // 13: sched.v1.Job.state:type_name -> sched.v1.JobState
-	12, // 14: sched.v1.Job.tasks:type_name -> sched.v1.Task
-	19, // 15: sched.v1.Job.evidence:type_name -> sched.v1.Supply
-	13, // 16: sched.v1.Job.failure:type_name -> sched.v1.Failure
-	20, // 17: sched.v1.Job.submitted_at:type_name -> google.protobuf.Timestamp
-	20, // 18: sched.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	20, // 19: sched.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
-	10, // 20: sched.v1.Job.elements:type_name -> sched.v1.ArrayProgress
-	2,  // 21: sched.v1.Job.spec:type_name -> sched.v1.JobSpec
-	11, // 22: sched.v1.Job.attempts:type_name -> sched.v1.Attempt
-	14, // 23: sched.v1.Job.outputs:type_name -> sched.v1.OutputArchive
-	20, // 24: sched.v1.Attempt.placed_at:type_name -> google.protobuf.Timestamp
-	20, // 25: sched.v1.Attempt.ended_at:type_name -> google.protobuf.Timestamp
-	13, // 26: sched.v1.Attempt.failure:type_name -> sched.v1.Failure
-	20, // 27: sched.v1.Task.started_at:type_name -> google.protobuf.Timestamp
-	20, // 28: sched.v1.Task.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 29: sched.v1.Failure.cause:type_name -> sched.v1.Cause
-	6,  // 30: sched.v1.OutputArchive.blob:type_name -> sched.v1.Blob
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	17, // 0: sched.v1.JobSpec.time_limit:type_name -> google.protobuf.Duration
+	17, // 1: sched.v1.JobSpec.warn:type_name -> google.protobuf.Duration
+	17, // 2: sched.v1.JobSpec.grace:type_name -> google.protobuf.Duration
+	17, // 3: sched.v1.JobSpec.no_output:type_name -> google.protobuf.Duration
+	4,  // 4: sched.v1.JobSpec.array:type_name -> sched.v1.Array
+	6,  // 5: sched.v1.JobSpec.after:type_name -> sched.v1.Dependency
+	16, // 6: sched.v1.JobSpec.env:type_name -> sched.v1.JobSpec.EnvEntry
+	7,  // 7: sched.v1.JobSpec.bundle:type_name -> sched.v1.Blob
+	8,  // 8: sched.v1.JobSpec.outputs:type_name -> sched.v1.Output
+	18, // 9: sched.v1.JobSpec.demands:type_name -> sched.v1.Demand
+	19, // 10: sched.v1.JobSpec.alternatives:type_name -> sched.v1.Alternative
+	17, // 11: sched.v1.JobSpec.checkpoint_every:type_name -> google.protobuf.Duration
+	19, // 12: sched.v1.JobSpec.preferred:type_name -> sched.v1.Alternative
+	3,  // 13: sched.v1.JobSpec.binaries:type_name -> sched.v1.Binary
+	5,  // 14: sched.v1.Array.ranges:type_name -> sched.v1.IndexRange
+	0,  // 15: sched.v1.Job.state:type_name -> sched.v1.JobState
+	13, // 16: sched.v1.Job.tasks:type_name -> sched.v1.Task
+	20, // 17: sched.v1.Job.evidence:type_name -> sched.v1.Supply
+	14, // 18: sched.v1.Job.failure:type_name -> sched.v1.Failure
+	21, // 19: sched.v1.Job.submitted_at:type_name -> google.protobuf.Timestamp
+	21, // 20: sched.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	21, // 21: sched.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
+	11, // 22: sched.v1.Job.elements:type_name -> sched.v1.ArrayProgress
+	2,  // 23: sched.v1.Job.spec:type_name -> sched.v1.JobSpec
+	12, // 24: sched.v1.Job.attempts:type_name -> sched.v1.Attempt
+	15, // 25: sched.v1.Job.outputs:type_name -> sched.v1.OutputArchive
+	21, // 26: sched.v1.Attempt.placed_at:type_name -> google.protobuf.Timestamp
+	21, // 27: sched.v1.Attempt.ended_at:type_name -> google.protobuf.Timestamp
+	14, // 28: sched.v1.Attempt.failure:type_name -> sched.v1.Failure
+	21, // 29: sched.v1.Task.started_at:type_name -> google.protobuf.Timestamp
+	21, // 30: sched.v1.Task.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 31: sched.v1.Failure.cause:type_name -> sched.v1.Cause
+	7,  // 32: sched.v1.OutputArchive.blob:type_name -> sched.v1.Blob
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_sched_v1_job_proto_init() }
@@ -1700,18 +1812,18 @@ func file_sched_v1_job_proto_init() {
 		return
 	}
 	file_sched_v1_contract_proto_init()
-	file_sched_v1_job_proto_msgTypes[6].OneofWrappers = []any{}
 	file_sched_v1_job_proto_msgTypes[7].OneofWrappers = []any{}
-	file_sched_v1_job_proto_msgTypes[10].OneofWrappers = []any{}
+	file_sched_v1_job_proto_msgTypes[8].OneofWrappers = []any{}
 	file_sched_v1_job_proto_msgTypes[11].OneofWrappers = []any{}
 	file_sched_v1_job_proto_msgTypes[12].OneofWrappers = []any{}
+	file_sched_v1_job_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_v1_job_proto_rawDesc), len(file_sched_v1_job_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
