@@ -16,6 +16,9 @@ const (
 	entryPoint         = 0x10 // in a symbol's st_other
 )
 
+// ErrUnknownABI is wrapped by the error for a cubin whose layout is too old or too new.
+var ErrUnknownABI = errors.New("only 7 and 8 are known")
+
 // file is the ELF container. debug/elf is not hardened for untrusted input, and
 // copies each name, which a hostile string table makes quadratic.
 type file struct {
@@ -69,9 +72,7 @@ func readHeader(data []byte) (h elf.Header64, err error) {
 	case elf.Machine(h.Machine) != elf.EM_CUDA || elf.Class(h.Ident[elf.EI_CLASS]) != elf.ELFCLASS64:
 		return h, fmt.Errorf("this is an ELF file for %v, not a 64-bit cubin"+remedy, elf.Machine(h.Machine))
 	case h.Ident[elf.EI_ABIVERSION] != 7 && h.Ident[elf.EI_ABIVERSION] != 8:
-		return h, fmt.Errorf("the cubin has ABI version %d, and only 7 and 8 are known; compile it with CUDA 12 or 13", h.Ident[elf.EI_ABIVERSION])
-	case elf.Type(h.Type) != elf.ET_EXEC:
-		return h, errors.New("the cubin is not linked; compile it without -rdc, or link it with nvlink")
+		return h, fmt.Errorf("the cubin has ABI version %d, and %w; compile it with CUDA 12 or 13", h.Ident[elf.EI_ABIVERSION], ErrUnknownABI)
 	}
 	return h, nil
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"debug/elf"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -36,12 +37,13 @@ func Parse(data []byte) (*Module, error) {
 	if err != nil {
 		return nil, err
 	}
+	if elf.Type(f.header.Type) != elf.ET_EXEC {
+		return nil, errors.New("the cubin is not linked; compile it without -rdc, or link it with nvlink")
+	}
 	p := parser{file: f, owned: map[uint32][]*section{}, banks: map[int][]byte{}, patched: map[uint32]string{},
 		registers: map[uint32]uint32{}, stack: map[uint32]uint32{}}
-	if flags := f.header.Flags; f.header.Ident[elf.EI_ABIVERSION] == 7 {
-		p.InstructionSet, p.Specific = int(flags&0xff), flags&0x800 != 0
-	} else {
-		p.InstructionSet, p.Specific = int(flags>>8&0xff), flags&8 != 0
+	if p.InstructionSet, p.Specific, err = f.target(); err != nil {
+		return nil, err
 	}
 	for i := range f.sections {
 		if err := p.classify(&f.sections[i]); err != nil {
@@ -53,7 +55,7 @@ func Parse(data []byte) (*Module, error) {
 	}
 	taken, nameBytes := map[uint16]bool{}, 0
 	for i, s := range f.symbols {
-		if elf.ST_TYPE(s.Info) != elf.STT_FUNC || s.Other&entryPoint == 0 {
+		if !s.isKernel() {
 			continue
 		}
 		if nameBytes += len(s.name); int(s.Shndx) >= len(f.sections) || taken[s.Shndx] || nameBytes > len(data) {
@@ -102,10 +104,6 @@ func (p *parser) classify(s *section) error {
 			case frameSize, stackSize:
 				p.stack[words[0]] = max(p.stack[words[0]], words[1])
 			}
-		})
-	case string(s.name) == ".nv.compat":
-		return s.records(func(attribute byte, words [3]uint32) {
-			p.Specific = p.Specific || attribute == specificTarget && words[0] == 1
 		})
 	case isBank && s.Info == 0:
 		p.banks[bank] = s.data

@@ -1,0 +1,173 @@
+// Package fatbin finds the device code in a cubin, a PTX file, a fatbin, or a host's executable or library.
+// Files are untrusted, and may have gigabytes: it reads their headers, and a few small payloads.
+package fatbin
+
+import (
+	"bytes"
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sched/sched/plugins/internal/hostelf"
+	"github.com/sched/sched/plugins/nvidia/internal/cubin"
+)
+
+// Kind is a form of device code.
+type Kind string
+
+// The kinds.
+const (
+	SASS Kind = "sass"
+	PTX  Kind = "ptx"
+	// IR is any other input to a compiler, such as that of link-time optimisation.
+	IR Kind = "ir"
+)
+
+// Target is what one image is built for.
+type Target struct {
+	Kind Kind
+	SM   int
+	// Suffix is "a" for that SM number alone, "f" for its family, or empty.
+	Suffix string
+	// Version is that of the PTX language, as 10 × major + minor.
+	Version int
+}
+
+func (t Target) String() string { return fmt.Sprintf("sm_%d%s", t.SM, t.Suffix) }
+
+// Compare orders targets: machine code first, and then by SM number.
+func (t Target) Compare(u Target) int {
+	return cmp.Or(cmp.Compare(u.Kind, t.Kind), cmp.Compare(t.SM, u.SM), cmp.Compare(t.Suffix, u.Suffix), cmp.Compare(t.Version, u.Version))
+}
+
+// Unit is the targets of one source file. A card needs any one of them to run that file's kernels.
+type Unit []Target
+
+// Binary is the device code in one file.
+type Binary struct {
+	// Images counts them all, also those with no kernel.
+	Images map[Target]int
+	// Units lists each distinct unit that has kernels.
+	Units []Unit
+	// Relocatable lists the units that were linked into those. The driver may link them again for another card.
+	Relocatable []Unit
+	// Toolkit is the major version of the CUDA that built it or that it links to, or 0 if that is unknown.
+	Toolkit int
+	// Machine and RunPath are set for a host's file.
+	Machine elf.Machine
+	RunPath []string
+}
+
+// Read gives a Binary with no images and no toolkit for a file that has nothing of CUDA.
+func Read(file *io.SectionReader) (*Binary, error) {
+	b := &Binary{Images: map[Target]int{}}
+	start := make([]byte, min(file.Size(), 20))
+	if _, err := io.ReadFull(io.NewSectionReader(file, 0, file.Size()), start); err != nil {
+		return nil, err
+	}
+	const machineOffset = 18
+	var err error
+	switch {
+	case bytes.HasPrefix(start, []byte(containerMagic)):
+		b.Units, err = newWalker(b).units(file)
+	case !bytes.HasPrefix(start, []byte(elf.ELFMAG)):
+		err = b.readPTX(file)
+	case bytes.HasPrefix(start[min(machineOffset, len(start)):], []byte{byte(elf.EM_CUDA), 0}):
+		err = b.readCubin(file)
+	default:
+		err = b.readHost(file)
+	}
+	return b, err
+}
+
+func (b *Binary) only(t Target, hasKernels bool) {
+	if b.Images[t] = 1; hasKernels {
+		b.Units = []Unit{{t}}
+	}
+}
+
+func (b *Binary) readCubin(file *io.SectionReader) error {
+	if file.Size() > cubin.MaxBytes {
+		return fmt.Errorf("the cubin has %d bytes, and the limit is %d", file.Size(), cubin.MaxBytes)
+	}
+	data := make([]byte, file.Size())
+	if _, err := file.ReadAt(data, 0); err != nil {
+		return err
+	}
+	id, err := cubin.Identify(data)
+	if err != nil {
+		return err
+	}
+	t := Target{Kind: SASS, SM: id.InstructionSet}
+	if id.Specific {
+		t.Suffix = "a"
+	}
+	b.Toolkit = id.Toolkit
+	b.only(t, id.HasKernels)
+	return nil
+}
+
+const ptxGap = `(?:\s|//[^\n]*\n|/\*(?s:.*?)\*/)*`
+
+// A script that only quotes some PTX is none, so the directives must come first.
+var ptxStart = regexp.MustCompile(`^\x{FEFF}?` + ptxGap + `\.version\s+(\d\d?)\.(\d)(?:` + ptxGap + `\.target\s+(?:\w+\s*,\s*)*(?:sm|compute)_(\d{2,3})([af]?)\W)?`)
+
+func (b *Binary) readPTX(file *io.SectionReader) error {
+	start, err := io.ReadAll(io.NewSectionReader(file, 0, 16<<10))
+	found := ptxStart.FindStringSubmatch(string(start))
+	if err != nil || found == nil {
+		return err
+	} else if found[3] == "" {
+		return errors.New("the PTX is truncated or damaged: no .target such as sm_90 follows its .version")
+	}
+	version, _ := strconv.Atoi(found[1] + found[2])
+	sm, _ := strconv.Atoi(found[3])
+	b.only(Target{PTX, sm, found[4], version}, true)
+	return nil
+}
+
+// Wheels rename the libraries that they bundle, as in libcudart-9335f6a2.so.12.
+var runtimeLibrary = regexp.MustCompile(`^libcudart(?:-\w+)?\.so\.(\d\d)\b`)
+
+func (b *Binary) readHost(file *io.SectionReader) error {
+	f, err := hostelf.Open(file)
+	if errors.Is(err, hostelf.ErrOtherFormat) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	b.Machine = f.Machine
+	w := newWalker(b)
+	for _, s := range []struct {
+		name string
+		into *[]Unit
+	}{{".nv_fatbin", &b.Units}, {"__nv_relfatbin", &b.Relocatable}} {
+		section, err := f.Section(s.name)
+		if err != nil {
+			return err
+		}
+		if *s.into, err = w.units(section); err != nil {
+			return err
+		}
+	}
+	if len(b.Units) == 0 {
+		b.Units, b.Relocatable = b.Relocatable, nil
+	}
+	needed, neededErr := f.Dynamic(elf.DT_NEEDED)
+	for _, library := range needed {
+		if found := runtimeLibrary.FindStringSubmatch(library); found != nil {
+			major, _ := strconv.Atoi(found[1])
+			b.Toolkit = max(b.Toolkit, major)
+		}
+	}
+	old, oldErr := f.Dynamic(elf.DT_RPATH)
+	current, currentErr := f.Dynamic(elf.DT_RUNPATH)
+	b.RunPath = strings.FieldsFunc(strings.Join(slices.Concat(old, current), ":"), func(r rune) bool { return r == ':' })
+	return cmp.Or(neededErr, oldErr, currentErr)
+}
