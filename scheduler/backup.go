@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,7 +22,8 @@ import (
 	"github.com/sched/sched/scheduler/internal/state"
 )
 
-// A backup is a tar archive: the manifest, the state, the depot's entries, and the end mark.
+// A backup is a tar archive: the manifest, the state, the depot's entries, and
+// the end mark, which holds the SHA-256 of every byte before it.
 const (
 	backupVersion = 1
 	manifestEntry = "sched-backup.json"
@@ -36,7 +38,6 @@ const (
 type manifest struct {
 	Version       int       `json:"version"`
 	TakenAt       time.Time `json:"taken_at"`
-	StateDigest   string    `json:"state_digest"`
 	CACertificate []byte    `json:"ca_certificate"`
 	CAKey         []byte    `json:"ca_key"`
 }
@@ -48,11 +49,12 @@ func (s *server) writeBackup(ctx context.Context, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(manifest{backupVersion, time.Now().UTC(), measured.GetDigest(), stored.CACertificate, stored.CAKey})
+	text, err := json.Marshal(manifest{backupVersion, time.Now().UTC(), stored.CACertificate, stored.CAKey})
 	if err != nil {
 		return err
 	}
-	archive := tar.NewWriter(w)
+	sum := sha256.New()
+	archive := tar.NewWriter(io.MultiWriter(w, sum))
 	entry := func(name string, size int64, write func(io.Writer) error) error {
 		if err := archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600}); err != nil {
 			return err
@@ -72,7 +74,7 @@ func (s *server) writeBackup(ctx context.Context, w io.Writer) error {
 	if err := s.depot.Export(ctx, archive); err != nil {
 		return err
 	}
-	return errors.Join(entry(endEntry, 0, func(io.Writer) error { return nil }), archive.Close())
+	return errors.Join(entry(endEntry, sha256.Size, func(w io.Writer) error { _, err := w.Write(sum.Sum(nil)); return err }), archive.Close())
 }
 
 // Restore makes, in a new or empty folder, the only server of a cluster from a backup.
@@ -98,26 +100,25 @@ func Restore(data, name string, backup io.Reader) (err error) {
 		}
 	}()
 	restored := state.New()
-	m, err := readBackup(tar.NewReader(backup), restored, filepath.Join(data, depotFolder))
+	m, err := readBackup(backup, restored, filepath.Join(data, depotFolder))
 	if err != nil {
 		return err
 	}
 	s.CACertificate, s.CAKey, s.AdminSecret, s.Member = m.CACertificate, m.CAKey, identity.NewSecret(), true
 	restored.BeginEpoch(time.Now(), "restored from the backup of "+m.TakenAt.Format(time.RFC3339), firstAdmin(s.AdminSecret))
-	var index uint64
-	restored.Read(func(v *state.View) { index = v.Version().GetIndex() })
 	var snapshot bytes.Buffer
 	if err := restored.Snapshot()(&snapshot); err != nil {
 		return err
 	}
-	if err := raftstore.Seed(filepath.Join(data, raftFolder), s.Name, provisionalAddress, index, &snapshot); err != nil {
+	if err := raftstore.Seed(filepath.Join(data, raftFolder), s.Name, provisionalAddress, appliedIndex(restored), &snapshot); err != nil {
 		return err
 	}
 	return s.save(data)
 }
 
-func readBackup(archive *tar.Reader, into *state.State, depotDir string) (*manifest, error) {
-	m := &manifest{}
+func readBackup(backup io.Reader, into *state.State, depotDir string) (*manifest, error) {
+	m, sum := &manifest{}, sha256.New()
+	archive := tar.NewReader(io.TeeReader(backup, sum))
 	if first, err := archive.Next(); err != nil || first.Name != manifestEntry || json.NewDecoder(io.LimitReader(archive, maxManifestBytes)).Decode(m) != nil {
 		return nil, errors.New("this is not a backup that sched cluster backup wrote; if it is compressed, unpack it first")
 	}
@@ -127,15 +128,20 @@ func readBackup(archive *tar.Reader, into *state.State, depotDir string) (*manif
 	if _, err := identity.LoadAuthority(m.CACertificate, m.CAKey); err != nil {
 		return nil, fmt.Errorf("the backup's keys are damaged: %w", err)
 	}
-	for hasState := false; ; {
+	var snapshot bytes.Buffer
+	for {
 		header, err := archive.Next()
 		switch {
 		case err != nil:
 			return nil, fmt.Errorf("the backup is damaged or cut short: %w", err)
-		case header.Name == endEntry && hasState:
-			return m, nil
+		case header.Name == endEntry:
+			got := sum.Sum(nil)
+			if want, err := io.ReadAll(io.LimitReader(archive, sha256.Size)); err != nil || !bytes.Equal(got, want) {
+				return nil, errors.New("the backup is damaged or cut short: it does not match its checksum")
+			}
+			return m, into.Restore(&snapshot)
 		case header.Name == stateEntry:
-			hasState, err = true, readState(archive, into, m.StateDigest)
+			_, err = io.Copy(&snapshot, archive)
 		case strings.HasPrefix(header.Name, depot.ArchivePrefix):
 			err = depot.Import(depotDir, header, archive)
 		default:
@@ -145,18 +151,6 @@ func readBackup(archive *tar.Reader, into *state.State, depotDir string) (*manif
 			return nil, fmt.Errorf("the backup's entry %.200q: %w", header.Name, err)
 		}
 	}
-}
-
-func readState(from io.Reader, into *state.State, digest string) error {
-	var snapshot bytes.Buffer
-	measured, err := link.Measure(func(hash io.Writer) error {
-		_, err := io.Copy(io.MultiWriter(hash, &snapshot), from)
-		return err
-	})
-	if err != nil || measured.GetDigest() != digest {
-		return errors.New("it is damaged or cut short")
-	}
-	return into.Restore(&snapshot)
 }
 
 // Recover makes the stopped server in data the only one of its cluster, after

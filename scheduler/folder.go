@@ -52,6 +52,8 @@ type stored struct {
 	NATS      []string `json:"nats,omitempty"`
 	// Ports are those that port 0 came to, which are tried first at the next start.
 	Ports [4]int `json:"ports"`
+	// API is where the others last reached this server.
+	API   string `json:"api,omitempty"`
 	Peers []peer `json:"peers,omitempty"`
 }
 
@@ -108,6 +110,16 @@ func loadStored(dir string) (*stored, error) {
 		return nil, fmt.Errorf("%s is damaged: it lacks its version or the server's name", path)
 	}
 	return s, nil
+}
+
+// loadAuthority is for commands that act with a server's rights, whether it runs or not.
+func loadAuthority(dir string) (*stored, *identity.Authority, error) {
+	s, err := loadStored(dir)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s holds no server: %w", dir, err)
+	}
+	authority, err := identity.LoadAuthority(s.CACertificate, s.CAKey)
+	return s, authority, err
 }
 
 func (s *stored) save(dir string) error {

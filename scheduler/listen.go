@@ -123,7 +123,7 @@ func (s *server) settleAddresses(l *listeners) error {
 	}
 	return s.remember(func(stored *stored) {
 		stored.Listen, stored.Advertise = cmp.Or(s.Listen, stored.Listen), cmp.Or(s.Advertise, stored.Advertise)
-		stored.NATS, stored.Ports = external, l.ports
+		stored.NATS, stored.Ports, stored.API = external, l.ports, s.self.GetApi()
 	})
 }
 

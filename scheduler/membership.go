@@ -71,6 +71,10 @@ func (s *server) keepMembership(ctx context.Context) error {
 			return err
 		}
 		if poll == startPoll && s.Ready != nil {
+			// A rolling restart goes on to the next server now, so this one must be able to commit.
+			if len(servers) > 1 && s.catchUp(ctx) != nil {
+				continue
+			}
 			s.Ready(s.self.GetApi())
 		}
 		poll = memberPoll

@@ -1,20 +1,11 @@
 package scheduler
 
-import (
-	"fmt"
-
-	"github.com/sched/sched/internal/identity"
-	"github.com/sched/sched/scheduler/internal/broker"
-)
+import "github.com/sched/sched/scheduler/internal/broker"
 
 // NATSFiles gives, by file name, the configuration and certificates for an
 // external NATS cluster at these addresses. data is any server's folder.
 func NATSFiles(data string, addresses []string) (map[string][]byte, error) {
-	s, err := loadStored(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s holds no server: %w", data, err)
-	}
-	authority, err := identity.LoadAuthority(s.CACertificate, s.CAKey)
+	s, authority, err := loadAuthority(data)
 	if err != nil {
 		return nil, err
 	}

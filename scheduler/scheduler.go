@@ -58,7 +58,7 @@ type Config struct {
 	AllowModelled   bool
 	ElectionTimeout time.Duration
 	Log             *slog.Logger
-	// Ready is called once the server is a voting member, with the address of its API.
+	// Ready is called once the server is a voting member that has caught up, with the address of its API.
 	Ready func(address string)
 }
 
@@ -160,7 +160,7 @@ func (s *server) serve(ctx context.Context, listener net.Listener) error {
 		return errors.Join(err, s.store.Close())
 	}
 	web := &http.Server{
-		Handler: s.api, TLSConfig: accept, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
+		Handler: s.withReplica(s.api), TLSConfig: accept, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
 		HTTP2:    &http.HTTP2Config{SendPingTimeout: 30 * time.Second, MaxConcurrentStreams: 4096},
 		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sched/sched/scheduler/internal/api"
-	"github.com/sched/sched/scheduler/internal/state"
 )
 
 const (
@@ -45,16 +44,14 @@ func (s *server) catchUp(ctx context.Context) error {
 		return err
 	}
 	defer resp.Body.Close()
-	var wanted, applied uint64
+	var wanted uint64
 	if _, err := fmt.Fscan(resp.Body, &wanted); err != nil {
 		return err
 	}
-	for {
-		if s.state.Read(func(v *state.View) { applied = v.Version().GetIndex() }); applied >= wanted {
-			return nil
-		}
-		if !pause(ctx, memberPoll) {
+	for appliedIndex(s.state) < wanted {
+		if !pause(ctx, startPoll) {
 			return ctx.Err()
 		}
 	}
+	return nil
 }

@@ -13,7 +13,7 @@ import (
 func newClusterCommand(app *app) *cobra.Command {
 	return group("cluster", "Manage the servers, their settings and their backups",
 		newMembersCommand(app), newMemberRemoveCommand(app), newSettingsCommand(app), newAuditCommand(app),
-		newBackupCommand(app), newRestoreCommand(app), newRecoverCommand(app), newNATSConfigCommand(app))
+		newBackupCommand(app), newRestoreCommand(app), newRecoverCommand(app), newVerifyCommand(app), newNATSConfigCommand(app))
 }
 
 func newMembersCommand(app *app) *cobra.Command {

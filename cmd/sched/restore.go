@@ -2,6 +2,8 @@ package main
 
 import (
 	"bufio"
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -51,6 +53,19 @@ func newRecoverCommand(app *app) *cobra.Command {
 		}
 		return app.confirm(render.Object{{Key: "data", Value: data}},
 			"Recovered. Run sched server --data %s, and join the others again on empty folders.", data)
+	})
+}
+
+func newVerifyCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "verify --data DIR", Short: "Check that every server holds the same, sound state", Args: arguments()}
+	return onFolder(cmd, "any server's `DIR`", func(data string, _ []string) error {
+		replicas, err := scheduler.Verify(cmd.Context(), data)
+		if replicas == nil {
+			return err
+		}
+		return errors.Join(app.print(replicas, render.Table([]string{"NAME", "ENTRY", "DIGEST"}, replicas, func(r scheduler.Replica) []string {
+			return []string{r.Name, fmt.Sprint(r.Index), cmp.Or(r.Digest, "-")}
+		})), err)
 	})
 }
 
