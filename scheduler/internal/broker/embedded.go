@@ -8,12 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"math"
 	"net"
 	"net/url"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -26,7 +24,6 @@ import (
 const (
 	startTimeout     = 30 * time.Second
 	handshakeSeconds = 10
-	sweepEvery       = 250 * time.Millisecond
 )
 
 // Embedded describes a NATS server in this process.
@@ -39,7 +36,7 @@ type Embedded struct {
 
 // Start runs the server, and connects to it.
 func (e Embedded) Start(trust Trust, log *slog.Logger) (*Broker, error) {
-	g := &gate{admits: trust.Admits, secret: rand.Text(), nodes: map[string]admitted{}}
+	g := &gate{roster: newRoster(trust.Admits), secret: rand.Text()}
 	options := &server.Options{
 		ServerName: e.Name, Host: e.Host, Port: natsPort(e.Port), NoSigs: true, NoSystemAccount: true,
 		TLSConfig: trust.Authority.Accept(trust.Own, tls.RequireAndVerifyClientCert), TLSHandshakeFirst: true,
@@ -107,17 +104,9 @@ func PortOf(address string) int {
 
 // gate admits this server by a secret, and each node to its own two subjects.
 type gate struct {
+	*roster
 	server *server.Server
-	admits func(identity.Peer) bool
 	secret string
-
-	mu    sync.Mutex
-	nodes map[string]admitted
-}
-
-type admitted struct {
-	peer       identity.Peer
-	connection uint64
 }
 
 // Check implements server.Authentication.
@@ -126,43 +115,17 @@ func (g *gate) Check(c server.ClientAuthentication) bool {
 	if !certified {
 		return subtle.ConstantTimeCompare([]byte(c.GetOpts().Token), []byte(g.secret)) == 1
 	}
-	if !g.admits(peer) {
+	if !g.admit(admitted{peer, connection{client: c.GetID()}, g.disconnect}) {
 		return false
 	}
 	c.RegisterUser(&server.User{Username: peer.Name, Permissions: &server.Permissions{
 		Publish:   &server.SubjectPermission{Allow: []string{wire.StatusSubject(peer.Name)}},
 		Subscribe: &server.SubjectPermission{Allow: []string{wire.DesiredSubject(peer.Name)}},
 	}})
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if earlier, found := g.nodes[peer.Name]; found && earlier.connection != c.GetID() {
-		go g.disconnect(earlier) // one connection per node, so that none escapes the sweep
-	}
-	g.nodes[peer.Name] = admitted{peer, c.GetID()}
 	return true
 }
 
-func (g *gate) disconnect(a admitted) { _ = g.server.DisconnectClientByID(a.connection) } // it may be gone already
-
-// sweep disconnects removed nodes, since NATS checks a client only as it connects.
-func (g *gate) sweep(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(sweepEvery):
-		}
-		g.mu.Lock()
-		maps.DeleteFunc(g.nodes, func(_ string, a admitted) bool {
-			removed := !g.admits(a.peer)
-			if removed {
-				go g.disconnect(a)
-			}
-			return removed
-		})
-		g.mu.Unlock()
-	}
-}
+func (g *gate) disconnect(c connection) { _ = g.server.DisconnectClientByID(c.client) } // it may be gone already
 
 // natsLogger keeps NATS quiet. What it calls errors are mostly peers that are down, and strangers.
 type natsLogger struct {

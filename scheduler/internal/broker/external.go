@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"crypto/hkdf"
 	"crypto/sha256"
 	"crypto/tls"
@@ -24,8 +25,11 @@ import (
 
 const (
 	calloutSubject = "$SYS.REQ.USER.AUTH"
+	kickSubject    = "$SYS.REQ.SERVER.%s.KICK"
 	serverUser     = "sched"
-	// An external NATS asks about a node again after this long, and so drops a removed one.
+	systemUser     = "sched-system"
+	// An external NATS asks about a node again after this long. That drops a removed
+	// one even if the server that let it in has restarted since, and forgotten it.
 	admissionLasts = 10 * time.Minute
 )
 
@@ -51,17 +55,27 @@ func (e External) Connect(trust Trust, log *slog.Logger) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := nats.Connect(strings.Join(e.Addresses, ","), connectionOptions(log,
-		nats.Secure(identity.Dial(identity.Digest(trust.Authority.Certificate.Raw), trust.Own)), nats.TLSHandshakeFirst(),
-		nats.UserInfo(serverUser, password), nats.RetryOnFailedConnect(true), nats.IgnoreDiscoveredServers(),
-		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { log.Warn("cannot reach the external NATS", "cause", err) }),
-		nats.ReconnectWait(time.Second),
-	)...)
+	connect := func(user string, more ...nats.Option) (*nats.Conn, error) {
+		return nats.Connect(strings.Join(e.Addresses, ","), connectionOptions(log, append(more,
+			nats.Secure(identity.Dial(identity.Digest(trust.Authority.Certificate.Raw), trust.Own)), nats.TLSHandshakeFirst(),
+			nats.UserInfo(user, password), nats.RetryOnFailedConnect(true), nats.IgnoreDiscoveredServers(), nats.ReconnectWait(time.Second),
+		)...)...)
+	}
+	system, err := connect(systemUser)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the external NATS: %w", err)
 	}
+	conn, err := connect(serverUser, nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { log.Warn("cannot reach the external NATS", "cause", err) }))
+	if err != nil {
+		system.Close()
+		return nil, fmt.Errorf("cannot use the external NATS: %w", err)
+	}
+	c := &callout{roster: newRoster(trust.Admits), authority: trust.Authority, issuer: issuer, system: system}
+	ctx, cancel := context.WithCancel(context.Background())
+	go c.sweep(ctx)
+	b := &Broker{conn: conn, Addresses: e.Addresses, stop: func() { cancel(); system.Close() }}
 	_, err = conn.QueueSubscribe(calloutSubject, serverUser, func(m *nats.Msg) {
-		answer, err := answerCallout(trust, issuer, m.Data)
+		answer, err := c.answer(m.Data)
 		if err == nil {
 			err = m.Respond([]byte(answer))
 		}
@@ -70,32 +84,45 @@ func (e External) Connect(trust Trust, log *slog.Logger) (*Broker, error) {
 		}
 	})
 	if err != nil {
-		conn.Close()
+		b.Close()
 		return nil, err
 	}
-	return &Broker{conn: conn, Addresses: e.Addresses}, nil
+	return b, nil
 }
 
-func answerCallout(trust Trust, issuer nkeys.KeyPair, question []byte) (string, error) {
+// callout admits each node to its own two subjects.
+type callout struct {
+	*roster
+	authority *identity.Authority
+	issuer    nkeys.KeyPair
+	system    *nats.Conn
+}
+
+func (c *callout) answer(question []byte) (string, error) {
 	request, err := jwt.DecodeAuthorizationRequestClaims(string(question))
 	if err != nil {
 		return "", err
 	}
 	response := jwt.NewAuthorizationResponseClaims(request.UserNkey)
 	response.Audience = request.Server.ID
-	peer, certified := peerOf(trust.Authority, request.TLS)
-	if !certified || !trust.Admits(peer) {
+	peer, certified := peerOf(c.authority, request.TLS)
+	if !certified || !c.admit(admitted{peer, connection{request.Server.ID, request.ClientInformation.ID}, c.disconnect}) {
 		response.Error = "not a node of this cluster"
-		return response.Encode(issuer)
+		return response.Encode(c.issuer)
 	}
 	user := jwt.NewUserClaims(request.UserNkey)
 	user.Name, user.Audience, user.Expires = peer.Name, "$G", time.Now().Add(admissionLasts).Unix()
 	user.Pub.Allow.Add(wire.StatusSubject(peer.Name))
 	user.Sub.Allow.Add(wire.DesiredSubject(peer.Name))
-	if response.Jwt, err = user.Encode(issuer); err != nil {
+	if response.Jwt, err = user.Encode(c.issuer); err != nil {
 		return "", err
 	}
-	return response.Encode(issuer)
+	return response.Encode(c.issuer)
+}
+
+func (c *callout) disconnect(which connection) {
+	// NATS ignores a request without a reply subject. If it is lost, the admission still runs out.
+	_ = c.system.PublishRequest(fmt.Sprintf(kickSubject, which.server), nats.NewInbox(), fmt.Appendf(nil, `{"cid":%d}`, which.client))
 }
 
 // peerOf checks the signature again, in case NATS trusts other CAs too.
@@ -124,8 +151,12 @@ tls {cert_file: "server.pem", key_file: "server.key", ca_file: "ca.pem", verify:
 authorization {
   timeout: 10
   users: [{user: %[3]s, password: %[4]q}]
-  auth_callout {issuer: %[5]q, auth_users: [%[3]s]}
+  auth_callout {issuer: %[5]q, auth_users: [%[3]s, %[8]s]}
 }
+
+# By this account they disconnect a node that has been removed.
+accounts {SYS {users: [{user: %[8]s, password: %[4]q}]}}
+system_account: SYS
 
 # Nodes hold certificates of the same CA, so routes need the password too.
 cluster {
@@ -175,7 +206,7 @@ func (e External) Files(authority *identity.Authority) (map[string][]byte, error
 	}
 	for i, address := range e.Addresses {
 		name := fmt.Sprintf("nats-%d", i+1)
-		files[name+".conf"] = fmt.Appendf(nil, configTemplate, name, address, serverUser, password, publicKey, routes[i], strings.Join(urls, ", "))
+		files[name+".conf"] = fmt.Appendf(nil, configTemplate, name, address, serverUser, password, publicKey, routes[i], strings.Join(urls, ", "), systemUser)
 	}
 	return files, nil
 }
