@@ -72,6 +72,7 @@ linters:
           allow:
             - github.com/sched/sched/protocol
             - github.com/sched/sched/plugins/sdk
+            - github.com/sched/sched/plugins/internal
             - github.com/sched/sched/plugins/process
           deny: *ours
         nvidia:
@@ -88,5 +89,7 @@ linters:
           files: ["${config-path}/internal/**"]
           allow:
             - github.com/sched/sched/internal
+            - github.com/sched/sched/protocol/backendv1
+            - github.com/sched/sched/protocol/contract
             - github.com/sched/sched/protocol/schedv1
           deny: *ours

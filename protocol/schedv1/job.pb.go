@@ -548,7 +548,10 @@ type Binary struct {
 	// Why the job may do without it. Such a file gives preferences, not demands.
 	Doubt string `protobuf:"bytes,3,opt,name=doubt,proto3" json:"doubt,omitempty"`
 	// The folders in which the job looks for libraries before the system's.
-	LibraryPath   []string `protobuf:"bytes,4,rep,name=library_path,json=libraryPath,proto3" json:"library_path,omitempty"`
+	LibraryPath []string `protobuf:"bytes,4,rep,name=library_path,json=libraryPath,proto3" json:"library_path,omitempty"`
+	// What it asks of a host does not count: each node has its own copy of it,
+	// or the job brings its own system libraries.
+	DevicesOnly   bool `protobuf:"varint,5,opt,name=devices_only,json=devicesOnly,proto3" json:"devices_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -609,6 +612,13 @@ func (x *Binary) GetLibraryPath() []string {
 		return x.LibraryPath
 	}
 	return nil
+}
+
+func (x *Binary) GetDevicesOnly() bool {
+	if x != nil {
+		return x.DevicesOnly
+	}
+	return false
 }
 
 type Array struct {
@@ -970,7 +980,9 @@ type Job struct {
 	// Oldest first. Left out of listings.
 	Attempts []*Attempt `protobuf:"bytes,18,rep,name=attempts,proto3" json:"attempts,omitempty"`
 	// Archives of outputs, by element and then by node. Left out of listings.
-	Outputs       []*OutputArchive `protobuf:"bytes,19,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	Outputs []*OutputArchive `protobuf:"bytes,19,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	// The copy of the checkpoint folder that the servers hold, until the job succeeds. Left out of listings.
+	Checkpoint    *Checkpoint `protobuf:"bytes,20,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1138,6 +1150,65 @@ func (x *Job) GetOutputs() []*OutputArchive {
 	return nil
 }
 
+func (x *Job) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+type Checkpoint struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Blob          *Blob                  `protobuf:"bytes,1,opt,name=blob,proto3" json:"blob,omitempty"`
+	SavedAt       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=saved_at,json=savedAt,proto3" json:"saved_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checkpoint) Reset() {
+	*x = Checkpoint{}
+	mi := &file_sched_v1_job_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkpoint) ProtoMessage() {}
+
+func (x *Checkpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_job_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
+func (*Checkpoint) Descriptor() ([]byte, []int) {
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Checkpoint) GetBlob() *Blob {
+	if x != nil {
+		return x.Blob
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetSavedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SavedAt
+	}
+	return nil
+}
+
 type ArrayProgress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Total         uint32                 `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
@@ -1152,7 +1223,7 @@ type ArrayProgress struct {
 
 func (x *ArrayProgress) Reset() {
 	*x = ArrayProgress{}
-	mi := &file_sched_v1_job_proto_msgTypes[9]
+	mi := &file_sched_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1235,7 @@ func (x *ArrayProgress) String() string {
 func (*ArrayProgress) ProtoMessage() {}
 
 func (x *ArrayProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[9]
+	mi := &file_sched_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1248,7 @@ func (x *ArrayProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArrayProgress.ProtoReflect.Descriptor instead.
 func (*ArrayProgress) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ArrayProgress) GetTotal() uint32 {
@@ -1235,7 +1306,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_sched_v1_job_proto_msgTypes[10]
+	mi := &file_sched_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1247,7 +1318,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[10]
+	mi := &file_sched_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1260,7 +1331,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -1317,7 +1388,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_sched_v1_job_proto_msgTypes[11]
+	mi := &file_sched_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1400,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[11]
+	mi := &file_sched_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1413,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Task) GetRank() uint32 {
@@ -1418,7 +1489,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_sched_v1_job_proto_msgTypes[12]
+	mi := &file_sched_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1501,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[12]
+	mi := &file_sched_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1514,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Failure) GetCause() Cause {
@@ -1506,7 +1577,7 @@ type OutputArchive struct {
 
 func (x *OutputArchive) Reset() {
 	*x = OutputArchive{}
-	mi := &file_sched_v1_job_proto_msgTypes[13]
+	mi := &file_sched_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1589,7 @@ func (x *OutputArchive) String() string {
 func (*OutputArchive) ProtoMessage() {}
 
 func (x *OutputArchive) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_job_proto_msgTypes[13]
+	mi := &file_sched_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1602,7 @@ func (x *OutputArchive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputArchive.ProtoReflect.Descriptor instead.
 func (*OutputArchive) Descriptor() ([]byte, []int) {
-	return file_sched_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_sched_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *OutputArchive) GetArrayIndex() uint32 {
@@ -1608,12 +1679,13 @@ const file_sched_v1_job_proto_rawDesc = "" +
 	"\bbinaries\x18> \x03(\v2\x10.sched.v1.BinaryR\bbinaries\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8c\x01\n" +
 	"\x06Binary\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05doubt\x18\x03 \x01(\tR\x05doubt\x12!\n" +
-	"\flibrary_path\x18\x04 \x03(\tR\vlibraryPath\"K\n" +
+	"\flibrary_path\x18\x04 \x03(\tR\vlibraryPath\x12!\n" +
+	"\fdevices_only\x18\x05 \x01(\bR\vdevicesOnly\"K\n" +
 	"\x05Array\x12,\n" +
 	"\x06ranges\x18\x01 \x03(\v2\x14.sched.v1.IndexRangeR\x06ranges\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\"J\n" +
@@ -1636,7 +1708,7 @@ const file_sched_v1_job_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12$\n" +
 	"\varray_index\x18\x02 \x01(\rH\x00R\n" +
 	"arrayIndex\x88\x01\x01B\x0e\n" +
-	"\f_array_index\"\x85\x06\n" +
+	"\f_array_index\"\xbb\x06\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12$\n" +
 	"\varray_index\x18\x02 \x01(\rH\x00R\n" +
@@ -1659,10 +1731,17 @@ const file_sched_v1_job_proto_rawDesc = "" +
 	"\belements\x18\x10 \x01(\v2\x17.sched.v1.ArrayProgressR\belements\x12%\n" +
 	"\x04spec\x18\x11 \x01(\v2\x11.sched.v1.JobSpecR\x04spec\x12-\n" +
 	"\battempts\x18\x12 \x03(\v2\x11.sched.v1.AttemptR\battempts\x121\n" +
-	"\aoutputs\x18\x13 \x03(\v2\x17.sched.v1.OutputArchiveR\aoutputsB\x0e\n" +
+	"\aoutputs\x18\x13 \x03(\v2\x17.sched.v1.OutputArchiveR\aoutputs\x124\n" +
+	"\n" +
+	"checkpoint\x18\x14 \x01(\v2\x14.sched.v1.CheckpointR\n" +
+	"checkpointB\x0e\n" +
 	"\f_array_indexB\f\n" +
 	"\n" +
-	"_exit_code\"\xab\x01\n" +
+	"_exit_code\"g\n" +
+	"\n" +
+	"Checkpoint\x12\"\n" +
+	"\x04blob\x18\x01 \x01(\v2\x0e.sched.v1.BlobR\x04blob\x125\n" +
+	"\bsaved_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\asavedAt\"\xab\x01\n" +
 	"\rArrayProgress\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\rR\x05total\x12\x16\n" +
 	"\x06queued\x18\x02 \x01(\rR\x06queued\x12\x18\n" +
@@ -1740,7 +1819,7 @@ func file_sched_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_sched_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sched_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_sched_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_sched_v1_job_proto_goTypes = []any{
 	(JobState)(0),                 // 0: sched.v1.JobState
 	(Cause)(0),                    // 1: sched.v1.Cause
@@ -1753,57 +1832,61 @@ var file_sched_v1_job_proto_goTypes = []any{
 	(*Output)(nil),                // 8: sched.v1.Output
 	(*JobRef)(nil),                // 9: sched.v1.JobRef
 	(*Job)(nil),                   // 10: sched.v1.Job
-	(*ArrayProgress)(nil),         // 11: sched.v1.ArrayProgress
-	(*Attempt)(nil),               // 12: sched.v1.Attempt
-	(*Task)(nil),                  // 13: sched.v1.Task
-	(*Failure)(nil),               // 14: sched.v1.Failure
-	(*OutputArchive)(nil),         // 15: sched.v1.OutputArchive
-	nil,                           // 16: sched.v1.JobSpec.EnvEntry
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(*Demand)(nil),                // 18: sched.v1.Demand
-	(*Alternative)(nil),           // 19: sched.v1.Alternative
-	(*Supply)(nil),                // 20: sched.v1.Supply
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*Checkpoint)(nil),            // 11: sched.v1.Checkpoint
+	(*ArrayProgress)(nil),         // 12: sched.v1.ArrayProgress
+	(*Attempt)(nil),               // 13: sched.v1.Attempt
+	(*Task)(nil),                  // 14: sched.v1.Task
+	(*Failure)(nil),               // 15: sched.v1.Failure
+	(*OutputArchive)(nil),         // 16: sched.v1.OutputArchive
+	nil,                           // 17: sched.v1.JobSpec.EnvEntry
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*Demand)(nil),                // 19: sched.v1.Demand
+	(*Alternative)(nil),           // 20: sched.v1.Alternative
+	(*Supply)(nil),                // 21: sched.v1.Supply
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
 }
 var file_sched_v1_job_proto_depIdxs = []int32{
-	17, // 0: sched.v1.JobSpec.time_limit:type_name -> google.protobuf.Duration
-	17, // 1: sched.v1.JobSpec.warn:type_name -> google.protobuf.Duration
-	17, // 2: sched.v1.JobSpec.grace:type_name -> google.protobuf.Duration
-	17, // 3: sched.v1.JobSpec.no_output:type_name -> google.protobuf.Duration
+	18, // 0: sched.v1.JobSpec.time_limit:type_name -> google.protobuf.Duration
+	18, // 1: sched.v1.JobSpec.warn:type_name -> google.protobuf.Duration
+	18, // 2: sched.v1.JobSpec.grace:type_name -> google.protobuf.Duration
+	18, // 3: sched.v1.JobSpec.no_output:type_name -> google.protobuf.Duration
 	4,  // 4: sched.v1.JobSpec.array:type_name -> sched.v1.Array
 	6,  // 5: sched.v1.JobSpec.after:type_name -> sched.v1.Dependency
-	16, // 6: sched.v1.JobSpec.env:type_name -> sched.v1.JobSpec.EnvEntry
+	17, // 6: sched.v1.JobSpec.env:type_name -> sched.v1.JobSpec.EnvEntry
 	7,  // 7: sched.v1.JobSpec.bundle:type_name -> sched.v1.Blob
 	8,  // 8: sched.v1.JobSpec.outputs:type_name -> sched.v1.Output
-	18, // 9: sched.v1.JobSpec.demands:type_name -> sched.v1.Demand
-	19, // 10: sched.v1.JobSpec.alternatives:type_name -> sched.v1.Alternative
-	17, // 11: sched.v1.JobSpec.checkpoint_every:type_name -> google.protobuf.Duration
-	19, // 12: sched.v1.JobSpec.preferred:type_name -> sched.v1.Alternative
+	19, // 9: sched.v1.JobSpec.demands:type_name -> sched.v1.Demand
+	20, // 10: sched.v1.JobSpec.alternatives:type_name -> sched.v1.Alternative
+	18, // 11: sched.v1.JobSpec.checkpoint_every:type_name -> google.protobuf.Duration
+	20, // 12: sched.v1.JobSpec.preferred:type_name -> sched.v1.Alternative
 	3,  // 13: sched.v1.JobSpec.binaries:type_name -> sched.v1.Binary
 	5,  // 14: sched.v1.Array.ranges:type_name -> sched.v1.IndexRange
 	0,  // 15: sched.v1.Job.state:type_name -> sched.v1.JobState
-	13, // 16: sched.v1.Job.tasks:type_name -> sched.v1.Task
-	20, // 17: sched.v1.Job.evidence:type_name -> sched.v1.Supply
-	14, // 18: sched.v1.Job.failure:type_name -> sched.v1.Failure
-	21, // 19: sched.v1.Job.submitted_at:type_name -> google.protobuf.Timestamp
-	21, // 20: sched.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	21, // 21: sched.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
-	11, // 22: sched.v1.Job.elements:type_name -> sched.v1.ArrayProgress
+	14, // 16: sched.v1.Job.tasks:type_name -> sched.v1.Task
+	21, // 17: sched.v1.Job.evidence:type_name -> sched.v1.Supply
+	15, // 18: sched.v1.Job.failure:type_name -> sched.v1.Failure
+	22, // 19: sched.v1.Job.submitted_at:type_name -> google.protobuf.Timestamp
+	22, // 20: sched.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	22, // 21: sched.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
+	12, // 22: sched.v1.Job.elements:type_name -> sched.v1.ArrayProgress
 	2,  // 23: sched.v1.Job.spec:type_name -> sched.v1.JobSpec
-	12, // 24: sched.v1.Job.attempts:type_name -> sched.v1.Attempt
-	15, // 25: sched.v1.Job.outputs:type_name -> sched.v1.OutputArchive
-	21, // 26: sched.v1.Attempt.placed_at:type_name -> google.protobuf.Timestamp
-	21, // 27: sched.v1.Attempt.ended_at:type_name -> google.protobuf.Timestamp
-	14, // 28: sched.v1.Attempt.failure:type_name -> sched.v1.Failure
-	21, // 29: sched.v1.Task.started_at:type_name -> google.protobuf.Timestamp
-	21, // 30: sched.v1.Task.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 31: sched.v1.Failure.cause:type_name -> sched.v1.Cause
-	7,  // 32: sched.v1.OutputArchive.blob:type_name -> sched.v1.Blob
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	13, // 24: sched.v1.Job.attempts:type_name -> sched.v1.Attempt
+	16, // 25: sched.v1.Job.outputs:type_name -> sched.v1.OutputArchive
+	11, // 26: sched.v1.Job.checkpoint:type_name -> sched.v1.Checkpoint
+	7,  // 27: sched.v1.Checkpoint.blob:type_name -> sched.v1.Blob
+	22, // 28: sched.v1.Checkpoint.saved_at:type_name -> google.protobuf.Timestamp
+	22, // 29: sched.v1.Attempt.placed_at:type_name -> google.protobuf.Timestamp
+	22, // 30: sched.v1.Attempt.ended_at:type_name -> google.protobuf.Timestamp
+	15, // 31: sched.v1.Attempt.failure:type_name -> sched.v1.Failure
+	22, // 32: sched.v1.Task.started_at:type_name -> google.protobuf.Timestamp
+	22, // 33: sched.v1.Task.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 34: sched.v1.Failure.cause:type_name -> sched.v1.Cause
+	7,  // 35: sched.v1.OutputArchive.blob:type_name -> sched.v1.Blob
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_sched_v1_job_proto_init() }
@@ -1814,16 +1897,16 @@ func file_sched_v1_job_proto_init() {
 	file_sched_v1_contract_proto_init()
 	file_sched_v1_job_proto_msgTypes[7].OneofWrappers = []any{}
 	file_sched_v1_job_proto_msgTypes[8].OneofWrappers = []any{}
-	file_sched_v1_job_proto_msgTypes[11].OneofWrappers = []any{}
 	file_sched_v1_job_proto_msgTypes[12].OneofWrappers = []any{}
 	file_sched_v1_job_proto_msgTypes[13].OneofWrappers = []any{}
+	file_sched_v1_job_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_v1_job_proto_rawDesc), len(file_sched_v1_job_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
