@@ -61,9 +61,8 @@ func (s *server) writeBackup(ctx context.Context, w io.Writer) error {
 		}
 		return write(archive)
 	}
-	// A minority may be down, and the others then hold everything.
 	if err := s.depot.Repair(ctx, api.Referenced(s.state)); err != nil {
-		s.Log.Warn("not every server answered before the backup", "cause", err)
+		return err
 	}
 	if err := entry(manifestEntry, int64(len(text)), func(w io.Writer) error { _, err := w.Write(text); return err }); err != nil {
 		return err

@@ -83,9 +83,15 @@ func (s *server) keepMembership(ctx context.Context) error {
 }
 
 func (s *server) announce(ctx context.Context) error {
+	stored := s.remembered()
+	// A majority of the voters must hold each file, also with this one among them.
+	if !stored.Member {
+		if err := s.depot.Repair(ctx, everything); err != nil {
+			return fmt.Errorf("copying the cluster's logs and files: %w", err)
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
 	defer cancel()
-	stored := s.remembered()
 	_, err := wireconnect.NewFleetClient(s.cluster, link.BaseURL).Announce(ctx,
 		&wire.AnnounceRequest{Server: s.self, Instance: stored.Instance, Joining: !stored.Member})
 	return err
@@ -105,6 +111,12 @@ func (s *server) writeAdminFile(addresses []string) error {
 
 func (s *server) depotPeers() (peers []depot.Peer) {
 	members := s.store.Members()
+	if stored := s.remembered(); !stored.Member {
+		for _, address := range stored.peerAddresses() {
+			peers = append(peers, depot.Peer{URL: "https://" + address, Voter: true})
+		}
+		return peers
+	}
 	s.state.Read(func(v *state.View) {
 		for _, m := range members {
 			if m.Name != s.self.GetName() {

@@ -149,7 +149,7 @@ func (s *server) open(ports *listeners) (err error) {
 	s.cluster = link.New(append(s.stored.peerAddresses(), s.self.GetApi()), amongServers.Clone(), "", nil)
 	s.api = api.New(api.Config{
 		Name: s.stored.Name, State: s.state, Store: s.store, Depot: s.depot, Authority: s.authority, CAKey: s.stored.CAKey,
-		AmongServers: amongServers.Clone(), Backup: s.writeBackup, AllowModelled: s.AllowModelled, Log: s.Log,
+		AmongServers: amongServers.Clone(), Backup: s.writeBackup, Evacuate: s.evacuate, AllowModelled: s.AllowModelled, Log: s.Log,
 	})
 	return nil
 }
@@ -160,7 +160,7 @@ func (s *server) serve(ctx context.Context, listener net.Listener) error {
 		return errors.Join(err, s.store.Close())
 	}
 	web := &http.Server{
-		Handler: s.withReplica(s.api), TLSConfig: accept, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
+		Handler: s.routes(), TLSConfig: accept, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
 		HTTP2:    &http.HTTP2Config{SendPingTimeout: 30 * time.Second, MaxConcurrentStreams: 4096},
 		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 	}

@@ -10,14 +10,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sched/sched/internal/identity"
 	"github.com/sched/sched/internal/link"
 	"github.com/sched/sched/scheduler/internal/state"
 )
 
 const (
-	// replicaPath is answered by each server for itself, and only to servers.
-	replicaPath   = "/peer/replica"
 	verifyRounds  = 10
 	verifyPause   = 200 * time.Millisecond
 	verifyTimeout = time.Minute
@@ -33,23 +30,12 @@ type Replica struct {
 	Problem string `json:"problem"`
 }
 
-func (s *server) withReplica(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != replicaPath {
-			next.ServeHTTP(w, r)
-			return
-		}
-		// Never passed on, since it would reach the leader under this server's certificate.
-		if peer, ok := identity.PeerOf(r.TLS); !ok || !peer.Server {
-			http.Error(w, "only the cluster's servers may call this", http.StatusForbidden)
-			return
-		}
-		replica := Replica{Name: s.self.GetName()}
-		if err := describeReplica(s.state, &replica); err != nil {
-			replica.Problem = err.Error()
-		}
-		_ = json.NewEncoder(w).Encode(replica) // fails only if the caller has gone
-	})
+func (s *server) serveReplica(w http.ResponseWriter, _ *http.Request) {
+	replica := Replica{Name: s.self.GetName()}
+	if err := describeReplica(s.state, &replica); err != nil {
+		replica.Problem = err.Error()
+	}
+	_ = json.NewEncoder(w).Encode(replica) // fails only if the caller has gone
 }
 
 func describeReplica(s *state.State, r *Replica) (breaches error) {
@@ -98,14 +84,7 @@ func Verify(ctx context.Context, data string) (replicas []Replica, err error) {
 func askReplica(ctx context.Context, address string, config *tls.Config) (r Replica) {
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
-	server := link.New([]string{address}, config.Clone(), "", nil)
-	defer server.Close()
-	resp, err := server.Send(ctx, http.MethodGet, replicaPath, nil, 0)
-	if err == nil {
-		defer resp.Body.Close()
-		err = json.NewDecoder(resp.Body).Decode(&r)
-	}
-	if err != nil {
+	if err := askPeer(ctx, config, address, replicaPath, &r); err != nil {
 		return Replica{Name: address, Problem: err.Error()}
 	}
 	return r

@@ -44,7 +44,7 @@ func TestBackupAndRestore(t *testing.T) {
 	c.Run("wait", waiting)
 	rig.Contains(t, c.Run("logs", waiting), "hold: true")
 	rig.Eventually(t, "the job that the backup lacks is killed", func() bool { return !rig.Alive(orphan) })
-	rig.Contains(t, c.Exits(1, "status", forgotten).Stderr, forgotten)
+	rig.Contains(t, c.Exits(125, "status", forgotten).Stderr, forgotten)
 	if fresh := c.Submit("--", "true"); len(fresh) <= len(forgotten) {
 		t.Fatalf("the restored cluster gave out id %s, though the old one had reached %s", fresh, forgotten)
 	}
@@ -65,7 +65,7 @@ func TestRecoverAfterALostQuorum(t *testing.T) {
 	c := rig.Start(t, 3, 1)
 	survivor, lost := c.Leader(), c.Followers()
 	kept, counter := keepsake(t, c.Shell), startCounter(c.Shell)
-	rig.Contains(t, c.Exits(1, "cluster", "recover", "--data", survivor.Data).Stderr, "stop it first")
+	rig.Contains(t, c.Exits(125, "cluster", "recover", "--data", survivor.Data).Stderr, "stop it first")
 	for _, server := range lost {
 		server.Kill()
 	}
@@ -96,7 +96,7 @@ func TestRestoreRefusesABadBackup(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			shell, data := rig.Shell{T: t}, t.TempDir()
 			file := rig.Write(t, filepath.Join(t.TempDir(), "backup"), bad.backup)
-			rig.Contains(t, shell.Exits(1, "cluster", "restore", file, "--data", data).Stderr, bad.refusal)
+			rig.Contains(t, shell.Exits(125, "cluster", "restore", file, "--data", data).Stderr, bad.refusal)
 			left, err := os.ReadDir(data)
 			rig.Must(t, err)
 			wantEqual(t, "the files left behind", len(left), 0)

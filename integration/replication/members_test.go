@@ -35,7 +35,7 @@ func TestAnyServerAnswers(t *testing.T) {
 	id := first.Submit("--", "sh", "-c", "echo up; sleep 600")
 	second.AwaitLog(id, "up", 1)
 	wantEqual(t, "exec through a follower", second.Run("exec", id, "--", "printenv", "SCHED_JOB_ID"), id)
-	rig.Contains(t, c.Login("ada").Via(followers[0]).Exits(1, "logs", id).Stderr, "belongs to")
+	rig.Contains(t, c.Login("ada").Via(followers[0]).Exits(125, "logs", id).Stderr, "belongs to")
 	rig.Contains(t, c.Run("cluster", "verify", "--data", followers[0].Data), "s1", "s2", "s3")
 }
 
@@ -69,8 +69,35 @@ func TestEveryServerIsReplaced(t *testing.T) {
 		counter.awaitMore()
 	}
 	counter.finish()
-	rig.Contains(t, c.Exits(1, "cluster", "remove", "s3").Stderr, "the only voter")
-	rig.Contains(t, c.Exits(1, "cluster", "remove", "s1").Stderr, `no server "s1"`)
+	rig.Contains(t, c.Exits(125, "cluster", "remove", "s3").Stderr, "the only voter")
+	rig.Contains(t, c.Exits(125, "cluster", "remove", "s1").Stderr, `no server "s1"`)
+}
+
+func TestFilesFromBeforeTheOthersJoinedOutliveTheFounder(t *testing.T) {
+	t.Parallel()
+	c := rig.Start(t, 1, 1)
+	kept := keepsake(t, c.Shell)
+	c.AddServer()
+	c.Shell = c.Via(c.AddServer())
+	c.Members() // the client learns of the others
+	c.Servers[0].Kill()
+	kept(c.Shell)
+}
+
+func TestFilesOutliveTheRemovalOfBothTheirHolders(t *testing.T) {
+	t.Parallel()
+	c := rig.Start(t, 3, 1)
+	absent := c.Followers()[0]
+	absent.Kill()
+	kept := keepsake(t, c.Shell)
+	c.Shell = c.Via(absent.Start())
+	for _, server := range c.Servers {
+		if server != absent {
+			c.Run("cluster", "remove", server.Name)
+			server.Kill()
+		}
+	}
+	kept(c.Shell)
 }
 
 func TestDeadServerIsReplacedUnderItsName(t *testing.T) {
@@ -79,7 +106,7 @@ func TestDeadServerIsReplacedUnderItsName(t *testing.T) {
 	dead, other := c.Servers[1], c.Servers[2]
 	dead.Kill()
 	kept := keepsake(t, c.Shell)
-	rig.Contains(t, c.Exits(1, "cluster", "remove", other.Name).Stderr, "no quorum", dead.Name)
+	rig.Contains(t, c.Exits(125, "cluster", "remove", other.Name).Stderr, "no quorum", dead.Name)
 
 	// It has forgotten its votes, so it may not simply take its place again.
 	rig.Must(t, os.RemoveAll(dead.Data))
@@ -126,7 +153,7 @@ func TestOnlyAServersTokenJoinsAServer(t *testing.T) {
 	tokens := rig.JSON[[]struct{ ID string }](c.Shell, "token", "list")
 	c.Run("token", "revoke", tokens[len(tokens)-1].ID)
 	for token, refusal := range map[string]string{revoked: "revoked", c.Run("token", "create", "--role", "agent"): "role server"} {
-		refused := c.Exits(1, "server", "--data", t.TempDir(), "--name", "stranger", "--listen", "127.0.0.1:0", "--join", token)
+		refused := c.Exits(125, "server", "--data", t.TempDir(), "--name", "stranger", "--listen", "127.0.0.1:0", "--join", token)
 		rig.Contains(t, refused.Stderr, "cannot join", refusal)
 	}
 	wantMembers(t, c.Shell, "s1")

@@ -42,7 +42,7 @@ func TestUnreadableFoldersAreRefusedByName(t *testing.T) {
 			data := t.TempDir()
 			rig.Must(t, os.CopyFS(data, os.DirFS(c.Servers[0].Data)))
 			bad.spoil(t, filepath.Join(data, bad.file))
-			rig.Contains(t, rig.Shell{T: t}.Exits(1, "server", "--data", data).Stderr, data, bad.refusal)
+			rig.Contains(t, rig.Shell{T: t}.Exits(125, "server", "--data", data).Stderr, data, bad.refusal)
 		})
 	}
 }

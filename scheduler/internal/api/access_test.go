@@ -83,6 +83,8 @@ func rules(attempt *wire.AttemptID) []rule {
 		{"Announce", "server", &wire.AnnounceRequest{Server: &wire.Server{Name: "s1"}}},
 		{route: "GET " + api.VersionPath, allowed: "server"},
 		{route: "GET " + depot.PeerPrefix, allowed: "server"},
+		{route: "GET /peer/replica", allowed: "server"},
+		{route: "GET /peer/repair", allowed: "server"},
 	}
 }
 

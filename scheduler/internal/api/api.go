@@ -49,8 +49,10 @@ type Config struct {
 	Authority *identity.Authority
 	CAKey     []byte
 	// AmongServers dials the other servers.
-	AmongServers  *tls.Config
-	Backup        func(context.Context, io.Writer) error
+	AmongServers *tls.Config
+	Backup       func(context.Context, io.Writer) error
+	// Evacuate returns once a majority of the other servers holds all logs and files.
+	Evacuate      func(ctx context.Context, server string) error
 	AllowModelled bool
 	Log           *slog.Logger
 }

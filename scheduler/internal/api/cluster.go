@@ -42,6 +42,9 @@ func (s *Server) member(name string) (m *statepb.Member) {
 
 // RemoveMember takes a server out, unless the rest would have no live majority.
 func (s *Server) RemoveMember(ctx context.Context, req *schedv1.RemoveMemberRequest) (*schedv1.RemoveMemberResponse, error) {
+	if err := s.Evacuate(ctx, req.GetName()); err != nil {
+		return nil, conflict("%w", err)
+	}
 	switch err := s.Store.RemoveMember(ctx, req.GetName()); {
 	case errors.Is(err, raftstore.ErrNoMember) && s.member(req.GetName()) == nil:
 		return nil, notFound("there is no server %q; sched cluster members lists them", req.GetName())

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
@@ -103,6 +104,9 @@ func refusal(resp *http.Response) error {
 	message := strings.TrimSpace(string(text))
 	if resp.StatusCode == http.StatusInsufficientStorage {
 		return fmt.Errorf("%w%s", ErrDiskFull, strings.TrimPrefix(message, ErrDiskFull.Error()))
+	}
+	if resp.StatusCode == http.StatusNotFound {
+		return fmt.Errorf("%w: %s", fs.ErrNotExist, message)
 	}
 	return fmt.Errorf("%s: %s", resp.Status, message)
 }

@@ -120,14 +120,18 @@ func (d *Depot) forgetIdle() {
 }
 
 // Repair copies from the peers the blobs and log ends that keep wants and this server lacks.
-// It does all that it can before it reports what it could not do.
+// It does all that it can before it reports what it could not do. After nil, this server holds all that was
+// acknowledged before the call and still has an intact copy: a minority may be away, and damage is only logged.
 func (d *Depot) Repair(ctx context.Context, keep func(space, digest string) bool) error {
-	var unlisted []error
+	listings := round{voter: map[*peer]bool{}, voters: 1, agreed: 1}
 	failed := map[item]error{} // a later peer may make up for one
 	for _, member := range d.config.Peers() {
 		p := d.peer(member.URL)
 		var wanted []item
-		unlisted = append(unlisted, p.inventory(ctx, func(it item) error {
+		if listings.voter[p] = member.Voter; member.Voter {
+			listings.voters++
+		}
+		err := p.inventory(ctx, func(it item) error {
 			if !keep(it.Space, it.Digest) {
 				return nil
 			}
@@ -136,7 +140,8 @@ func (d *Depot) Repair(ctx context.Context, keep func(space, digest string) bool
 				wanted = append(wanted, it)
 			}
 			return err
-		}))
+		})
+		listings.note(answer{peer: p, err: err})
 		outcomes := make([]error, len(wanted))
 		var workers errgroup.Group
 		workers.SetLimit(repairWorkers)
@@ -153,11 +158,16 @@ func (d *Depot) Repair(ctx context.Context, keep func(space, digest string) bool
 			}
 		}
 	}
-	for _, example := range failed {
-		unlisted = append(unlisted, fmt.Errorf("%d blobs or logs were not copied, such as: %w", len(failed), example))
-		break
+	if !listings.won() {
+		return listings.defeat()
 	}
-	return errors.Join(unlisted...)
+	for _, err := range failed {
+		if !lacking(err) {
+			return fmt.Errorf("%d blobs or logs were not copied, such as: %w", len(failed), err)
+		}
+		d.config.Logger.Warn("no server that answers has an intact copy of a file", "cause", err)
+	}
+	return nil
 }
 
 func (d *Depot) lacks(ctx context.Context, it item) (bool, error) {

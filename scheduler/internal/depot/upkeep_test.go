@@ -64,11 +64,20 @@ func TestRepairFillsANewServer(t *testing.T) {
 	keep := func(_, digest string) bool { return digest != garbage.digest }
 
 	a.spoil(t, wanted)
+	a.state.Store(down)
 	b.state.Store(down)
-	wantText(t, c.Repair(t.Context(), keep), b.url, "not copied", wanted.digest)
+	wantText(t, c.Repair(t.Context(), keep), "too few servers", a.url, b.url)
+
+	// Neither a minority nor a file beyond repair keeps a server from joining.
+	a.state.Store(up)
+	must(t, c.Repair(t.Context(), keep))
 	wantRuns(t, c.runs(t, "out", stream), segment{0, 1000})
 
 	b.state.Store(up)
+	free := c.freeBytes
+	c.freeBytes = func() (int64, error) { return 0, nil }
+	wantText(t, c.Repair(t.Context(), keep), "not copied", "disk is full")
+	c.freeBytes = free
 	must(t, c.Repair(t.Context(), keep))
 	if !c.holds(wanted) || c.holds(garbage) {
 		t.Fatalf("copied: wanted %v, garbage %v", c.holds(wanted), c.holds(garbage))
