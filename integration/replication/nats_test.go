@@ -39,7 +39,7 @@ func startNATS(t *testing.T, binary, dir string, number int) (kill func()) {
 	kill = func() { _, _ = cmd.Process.Kill(), cmd.Wait() } // it may be gone already
 	t.Cleanup(func() {
 		if kill(); t.Failed() {
-			t.Logf("%s:\n%s", path, read(path))
+			t.Logf("%s begins:\n%.3000s", path, read(path))
 		}
 	})
 	rig.Eventually(t, "NATS is ready", func() bool { return strings.Contains(read(path), "Server is ready") })

@@ -42,6 +42,8 @@ type Channel struct {
 	// The library holds its lock while it dials, so asking it could take seconds.
 	online atomic.Bool
 	cutOff chan struct{} // signalled after each failure to connect
+	heard  chan struct{} // signalled after each message
+	beat   atomic.Int64  // the time between heartbeats
 	close  func()
 
 	complained time.Time
@@ -52,6 +54,8 @@ func (u *Uplink) Connect() (*Channel, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	desired, connected := make(chan *wire.Desired), make(chan struct{}, 1)
 	c := &Channel{Desired: desired, Connected: connected, uplink: u, dialer: &dialer{ctx: ctx, uplink: u}, cutOff: make(chan struct{}, 1)}
+	c.heard = make(chan struct{}, 1)
+	c.beat.Store(int64(wire.BeatInterval(time.Hour)))
 	c.complained = time.Now().Add(quietWait - time.Minute) // servers that have just moved are no news
 	up := func(*nats.Conn) {
 		c.online.Store(true)
@@ -75,6 +79,9 @@ func (u *Uplink) Connect() (*Channel, error) {
 			u.log.Warn("the cluster sent a message that cannot be read", "error", err)
 			return
 		}
+		if signal(c.heard); d.GetGraceNs() > 0 {
+			c.beat.Store(int64(wire.BeatInterval(time.Duration(d.GetGraceNs()))))
+		}
 		select {
 		case desired <- d:
 		case <-ctx.Done():
@@ -86,6 +93,7 @@ func (u *Uplink) Connect() (*Channel, error) {
 	}
 	upkeep.Go(func() { c.keepCurrent(ctx) })
 	upkeep.Go(func() { c.followMoves(ctx) })
+	upkeep.Go(func() { c.leaveIslands(ctx) })
 	return c, nil
 }
 
@@ -178,6 +186,26 @@ func (c *Channel) followMoves(ctx context.Context) {
 			}
 		case <-ctx.Done():
 			return
+		}
+	}
+}
+
+// leaveIslands tries another NATS server when this one is up, but has no route to the leader.
+// It first makes sure of a leader by the API, so that an election does not set every node moving.
+func (c *Channel) leaveIslands(ctx context.Context) {
+	silentFor := func(beats time.Duration) bool {
+		select {
+		case <-time.After(beats * time.Duration(c.beat.Load())):
+			return c.online.Load()
+		case <-c.heard:
+		case <-ctx.Done():
+		}
+		return false
+	}
+	for ctx.Err() == nil {
+		if silentFor(2) && c.uplink.renew(ctx) == nil && silentFor(1) {
+			c.uplink.log.Warn("the leader does not answer through this NATS server; trying another", "address", c.dialer.latest())
+			_ = c.conn.ForceReconnect() // fails only once the connection is closed
 		}
 	}
 }
