@@ -182,8 +182,8 @@ func TestHooks(t *testing.T) {
 }
 
 func TestSilence(t *testing.T) {
-	r := newRig(t)
-	j := r.assign(`[ $RANK = 0 ] && exec sleep 600; echo hello; `+awaitGo+`while sleep 0.01; do echo more; done`, onCards("toy0", "toy1"),
+	r := newRig(t, func(r *rig) { r.config.Devices = "toy:3" })
+	j := r.assign(`[ $RANK = 1 ] || exec sleep 600; echo hello; `+awaitGo+`while sleep 0.01; do echo more; done`, onCards("toy0", "toy1", "toy2"),
 		withSpec(func(s *schedv1.JobSpec) { s.NoOutput = durationpb.New(200 * time.Millisecond) }))
 	if got := j.report("silence", func(r *wire.Report) bool { return r.GetSilence().GetSinceNs() != 0 }); got.GetSilence().GetRank() != 1 {
 		t.Errorf("the silence is %v", got.GetSilence())

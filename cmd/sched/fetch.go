@@ -17,6 +17,7 @@ import (
 func newFetchCommand(app *app) *cobra.Command {
 	var folder string
 	var nodeRank uint32
+	var checkpoint bool
 	cmd := &cobra.Command{
 		Use:   "fetch ID",
 		Short: "Copy a job's outputs to this machine",
@@ -36,7 +37,11 @@ func newFetchCommand(app *app) *cobra.Command {
 		if !own && me.GetRole() != schedv1.Role_ROLE_ADMIN {
 			return fmt.Errorf("job %s belongs to %s; only its owner and admins may fetch its outputs", render.ID(job), job.GetOwner())
 		}
-		if err := checkFetchable(job); err != nil {
+		prepare := checkFetchable
+		if checkpoint {
+			prepare = checkpointAsOutputs
+		}
+		if err := prepare(job); err != nil {
 			return err
 		}
 		if cmd.Flags().Changed("node-rank") {
@@ -58,7 +63,20 @@ func newFetchCommand(app *app) *cobra.Command {
 	})
 	cmd.Flags().StringVarP(&folder, "output", "o", "", "put everything beneath this `FOLDER` (default: the current one)")
 	cmd.Flags().Uint32Var(&nodeRank, "node-rank", 0, "only the outputs of the job's node `N`, counted from 0")
+	cmd.Flags().BoolVar(&checkpoint, "checkpoint", false, "copy the last saved checkpoint folder instead, also while the job runs")
 	return cmd
+}
+
+// checkpointAsOutputs puts a job's checkpoint in the place of its outputs.
+func checkpointAsOutputs(job *schedv1.Job) error {
+	switch {
+	case job.GetElements() != nil:
+		return fmt.Errorf("job %s is an array, and each element has its own checkpoint; name one", render.ID(job))
+	case job.GetCheckpoint() == nil:
+		return fmt.Errorf("the servers hold no checkpoint of job %s; they keep none of a job that has succeeded, or where storage is shared", render.ID(job))
+	}
+	job.Spec.Outputs, job.Outputs = nil, []*schedv1.OutputArchive{{Blob: job.GetCheckpoint().GetBlob()}}
+	return nil
 }
 
 func checkFetchable(job *schedv1.Job) error {

@@ -14,18 +14,23 @@ import (
 // How soon a checkpoint that was being written is tried again.
 const changingPause = 2 * time.Second
 
-// saver stores the first node's checkpoint folder on the servers. A nil one does nothing.
+// saver stores the first node's checkpoint folder on the servers. On the others it only warns of
+// files that would be lost. A nil one does nothing.
 type saver struct {
 	a       *Attempt
 	saved   chan *schedv1.Blob
 	cancel  func()
 	stopped chan struct{}
 	last    [sha256.Size]byte // of the listing that was last saved, restored or refused
+	warned  bool
 }
 
 func (a *Attempt) startSaver() {
-	if a.saver != nil || a.plan == nil || a.order.GetNodeRank() != 0 || a.order.GetSharedCheckpoints() != "" {
+	if a.saver != nil || a.plan == nil || a.order.GetSharedCheckpoints() != "" {
 		return
+	}
+	if a.order.GetNodeRank() != 0 && len(a.tasks) > 0 {
+		return // it can no longer tell what was restored from what the job wrote
 	}
 	s := &saver{a: a, saved: make(chan *schedv1.Blob), stopped: make(chan struct{}), last: fingerprint(nil)}
 	if a.order.GetCheckpoint() != nil && len(a.tasks) == 0 {
@@ -90,7 +95,11 @@ func (s *saver) save(ctx context.Context) (blob *schedv1.Blob, again bool) {
 	if err != nil {
 		listed = sha256.Sum256([]byte(err.Error()))
 	}
-	if listed == s.last {
+	if listed == s.last || s.warned {
+		return nil, false
+	}
+	if s.warned = s.a.order.GetNodeRank() != 0; s.warned {
+		s.a.note(s.a.ranks()[0], "without shared storage, only the first node's SCHED_CHECKPOINT_DIR outlives the attempt; what this node wrote there does not")
 		return nil, false
 	}
 	if err == nil {

@@ -69,7 +69,9 @@ func (a *Attempt) windUp() {
 	if len(a.tasks) > 0 && a.plan != nil {
 		succeeded := a.going.Err() == nil && a.report.GetFailure() == nil &&
 			!slices.ContainsFunc(a.tasks, func(t *task) bool { return t.report.GetFailure() != nil })
-		if blob := a.saver.finish(a.wanted, !succeeded); blob != nil {
+		// Another node may yet fail, and the next attempt would want the checkpoint.
+		leadsOthers := a.order.GetNodeRank() == 0 && len(a.order.GetAddresses()) > 1
+		if blob := a.saver.finish(a.wanted, !succeeded || leadsOthers); blob != nil {
 			a.noteCheckpoint(blob)
 		}
 		if err := a.storeOutputs(); err != nil && a.wanted.Err() == nil {

@@ -122,26 +122,22 @@ func (a *Attempt) silence(now time.Time) *wire.Silence {
 	if limit <= 0 || a.spec.GetInteractive() {
 		return nil
 	}
-	var first *task
+	var silences []*wire.Silence
 	silent := true
 	for _, t := range a.tasks {
 		// The time alone would not do: freeing the disk under a log changes it.
 		if info, err := os.Stat(a.logPath(t.rank)); err == nil && info.Size() != t.logSize {
-			t.logSize, t.wroteAt = info.Size(), info.ModTime()
+			t.logSize, t.wroteNs = info.Size(), info.ModTime().UnixNano()
 		}
-		if now.Sub(t.wroteAt) < limit || now.Sub(time.Unix(0, t.report.GetStartedNs())) < limit {
+		if now.Sub(time.Unix(0, max(t.wroteNs, t.report.GetStartedNs()))) < limit {
 			silent = false
 		}
-		// A rank that never prints, as most do not, says nothing about who hung.
-		if t.running() && (first == nil || !t.wroteAt.IsZero() && (first.wroteAt.IsZero() || t.wroteAt.Before(first.wroteAt))) {
-			first = t
+		if t.running() {
+			silences = append(silences, &wire.Silence{Rank: t.rank, SinceNs: t.wroteNs})
 		}
 	}
-	switch {
-	case !silent || first == nil:
+	if !silent {
 		return nil
-	case first.wroteAt.IsZero():
-		return &wire.Silence{Rank: first.rank}
 	}
-	return &wire.Silence{Rank: first.rank, SinceNs: first.wroteAt.UnixNano()}
+	return wire.FirstSilence(silences)
 }

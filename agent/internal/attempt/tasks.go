@@ -34,7 +34,7 @@ type task struct {
 	report *wire.TaskReport // the one in the attempt's report
 
 	logSize int64
-	wroteAt time.Time // zero until it has written
+	wroteNs int64 // zero until it has written
 }
 
 func (t *task) running() bool { return t.report.GetEndedNs() == 0 }

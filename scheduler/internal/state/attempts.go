@@ -25,9 +25,7 @@ func (t *transition) place(id uint64, p *statepb.Placement) error {
 	}
 	j := t.jobs.edit(id)
 	e := t.editElement(j, p.GetPosition())
-	for _, share := range latest(e).GetShares() {
-		share.Report = nil // the attempt's failure says what matters of it
-	}
+	retire(e)
 	a := &statepb.Attempt{Number: uint32(len(e.GetAttempts())) + 1, Epoch: t.header.GetEpoch(), Phase: wire.Phase_PHASE_PREPARE, PlacedAt: t.now}
 	if len(p.GetShares()) == 1 {
 		a.Phase = wire.Phase_PHASE_START
@@ -77,10 +75,10 @@ func (t *transition) report(node string, r *wire.Report) {
 	if merged.GetDrain() != share.GetReport().GetDrain() && t.nodes.get(node).GetDrain() == "" {
 		t.changeNode(node, func(n *statepb.Node) { n.Drain = merged.GetDrain() })
 	}
-	share.Report = merged
-	if merged.GetCheckpoint() != nil {
-		e.Checkpoint = merged.GetCheckpoint()
+	if merged.GetCheckpointNs() != share.GetReport().GetCheckpointNs() {
+		e.Checkpoint, e.CheckpointAt = merged.GetCheckpoint(), t.now
 	}
+	share.Report = merged
 	if merged.GetReleased() {
 		t.host(node).Release(t.shapes.of(key.job), share.GetDevices())
 		if delete(t.booked[node], key); len(t.booked[node]) == 0 {
@@ -92,6 +90,9 @@ func (t *transition) report(node string, r *wire.Report) {
 	t.retireSteps(a, node, merged)
 	t.settle(j, e)
 	t.touchJob(j)
+	if merged.GetReleased() {
+		t.noteRelease(j, e, a, share)
+	}
 }
 
 // settle moves an active attempt on, as far as its nodes' reports allow.

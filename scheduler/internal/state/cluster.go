@@ -22,6 +22,7 @@ func DefaultSettings() *schedv1.Settings {
 		NodeGrace: durationpb.New(30 * time.Second), AllowRoot: new(false), CheckpointDir: new(""),
 		Retention: durationpb.New(30 * 24 * time.Hour), RetainedJobs: new(uint32(100_000)),
 		JobsPerUser: new(uint32(100_000)), RequestsPerSecond: new(uint32(2000)),
+		AutoDrainPercent: new(uint32(25)),
 	}
 }
 
@@ -47,10 +48,12 @@ func (t *transition) found(f *statepb.Found) {
 func (t *transition) configure(change *schedv1.Settings) {
 	before := t.Settings()
 	t.header.Settings = Overlay(before, change)
-	if !proto.Equal(before.GetNodeGrace(), t.Settings().GetNodeGrace()) {
+	// Without a node, there is no lease to wait out.
+	if !proto.Equal(before.GetNodeGrace(), t.Settings().GetNodeGrace()) && t.nodes.rows.Len() > 0 {
 		t.header.NoLossBefore = max(t.header.GetNoLossBefore(), t.now+int64(before.GetNodeGrace().AsDuration()))
 		t.touchAllNodes()
 	}
+	t.withdrawSpared()
 	fields := change.ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
 		if field := fields.Get(i); change.ProtoReflect().Has(field) {

@@ -57,6 +57,9 @@ func (v *View) Describe(ref *schedv1.JobRef) (*schedv1.Job, error) {
 		e := v.element(j, position)
 		out = describeElement(j, e)
 		out.Outputs = outputsOf(j, e)
+		if blob := e.GetCheckpoint(); blob != nil {
+			out.Checkpoint = &schedv1.Checkpoint{Blob: blob, SavedAt: stamp(e.GetCheckpointAt())}
+		}
 		for _, a := range e.GetAttempts() {
 			past := &schedv1.Attempt{Number: a.GetNumber(), PlacedAt: stamp(a.GetPlacedAt()), EndedAt: stamp(a.GetEndedAt()), Failure: a.GetFailure()}
 			for _, share := range a.GetShares() {
@@ -105,7 +108,7 @@ func (v *View) ListElements(job uint64, first uint32) iter.Seq2[uint32, *schedv1
 
 // Redact removes from a description what only the owner and admins may see.
 func Redact(j *schedv1.Job) {
-	j.Spec, j.Outputs, j.Evidence = sizeOf(j.GetSpec()), nil, nil
+	j.Spec, j.Outputs, j.Evidence, j.Checkpoint = sizeOf(j.GetSpec()), nil, nil, nil
 	public := func(f *schedv1.Failure) *schedv1.Failure {
 		if f == nil {
 			return nil

@@ -173,6 +173,7 @@ func (t *transition) endElement(j *statepb.Job, e *statepb.Element, final schedv
 	t.replan = true
 	if final == schedv1.JobState_JOB_STATE_SUCCEEDED {
 		j.Succeeded++
+		e.Checkpoint, e.CheckpointAt = nil, 0
 		return
 	}
 	// A failure says more than an earlier cancellation.

@@ -145,21 +145,27 @@ func unfinished(spec *schedv1.JobSpec, a *statepb.Attempt) *schedv1.Failure {
 
 // hung names the rank that fell silent first, once every node that still runs is silent.
 func hung(spec *schedv1.JobSpec, a *statepb.Attempt) *schedv1.Failure {
-	var first *statepb.Share
+	var silences []*wire.Silence
+	nodes := map[*wire.Silence]string{}
 	for _, share := range a.GetShares() {
 		switch r := share.GetReport(); {
 		case r.GetReleased():
 		case r.GetSilence() == nil:
 			return nil
-		case first == nil || r.GetSilence().GetSinceNs() < first.GetReport().GetSilence().GetSinceNs():
-			first = share
+		default:
+			silences, nodes[r.GetSilence()] = append(silences, r.GetSilence()), share.GetNode()
 		}
 	}
+	first := wire.FirstSilence(silences)
 	if first == nil || spec.GetNoOutput() == nil {
 		return nil
 	}
+	blame := "fell silent first"
+	if first.GetSinceNs() == 0 {
+		blame = "never has"
+	}
 	return &schedv1.Failure{
-		Cause: schedv1.Cause_CAUSE_NO_OUTPUT, Node: first.GetNode(), Rank: new(first.GetReport().GetSilence().GetRank()),
-		Message: "no rank has written anything for " + spec.GetNoOutput().AsDuration().String() + ", and this one fell silent first",
+		Cause: schedv1.Cause_CAUSE_NO_OUTPUT, Node: nodes[first], Rank: new(first.GetRank()),
+		Message: "no rank has written anything for " + spec.GetNoOutput().AsDuration().String() + ", and this one " + blame,
 	}
 }

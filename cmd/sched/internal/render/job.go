@@ -82,6 +82,7 @@ func Status(job *schedv1.Job, now time.Time) string {
 		"started", Time(job.GetStartedAt()),
 		"ended", Time(job.GetEndedAt()),
 		"time", runTime(job, now),
+		"checkpoint", checkpoint(job.GetCheckpoint()),
 		"exit code", exitText(job.ExitCode, ""),
 	)
 	p.tasks(job.GetTasks(), now)
@@ -213,6 +214,13 @@ func runTime(job *schedv1.Job, now time.Time) string {
 		return joinSet(", ", text, "limited to "+Duration(limit.AsDuration()))
 	}
 	return text
+}
+
+func checkpoint(c *schedv1.Checkpoint) string {
+	if c == nil {
+		return ""
+	}
+	return jobspec.FormatBytes(c.GetBlob().GetSize()) + ", saved " + Time(c.GetSavedAt())
 }
 
 func span(from, to *timestamppb.Timestamp, now time.Time) string {
