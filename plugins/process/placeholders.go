@@ -8,18 +8,18 @@ import (
 )
 
 const (
-	python     = `(?:python|pypy)[\d.]*t?`
+	pythonName = `(?:python|pypy)[\d.]*t?`
 	codeFlag   = `-[bBdEiIOPqRsSuvx]*c`
 	shellWord  = `(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\;&|<>()])+`
 	shellSpace = `(?:[ \t]|\\\n)+`
 )
 
 var (
-	pythonWord   = regexp.MustCompile(`(^|/)` + python + `$`)
+	pythonWord   = regexp.MustCompile(`(^|/)` + pythonName + `$`)
 	codeFlagWord = regexp.MustCompile(`^` + codeFlag + `$`)
 
 	// braced finds placeholders, and steps over Python programs in a shell's script.
-	braced = regexp.MustCompile(`(?s)\b` + python + shellSpace + `(?:(?:-[WX]` + shellSpace + `\S+|-[^\scm]\S*)` + shellSpace + `)*?` +
+	braced = regexp.MustCompile(`(?s)\b` + pythonName + shellSpace + `(?:(?:-[WX]` + shellSpace + `\S+|-[^\scm]\S*)` + shellSpace + `)*?` +
 		codeFlag + shellSpace + shellWord + `|\{\{\w+\}\}|\$?\{\w+\}`)
 )
 
