@@ -20,7 +20,7 @@ type Architecture struct {
 	wordBranches     bool // branch distances count 4-byte words, in two fields
 	constantOperands bool // arithmetic may read a constant bank
 	fixedDoubles     bool // float64 arithmetic takes a fixed time, and no scoreboard
-	staggeredPairs   bool // IMAD.WIDE reads and writes the two registers of a pair in different cycles
+	staggeredPairs   bool // IMAD.WIDE and IMAD.HI read and write the two registers of a pair in different cycles
 
 	expand   sync.Once
 	byOpcode map[uint64][]*form

@@ -117,7 +117,7 @@ func (a *Architecture) checkDistance(program []Instruction, uses []use, i, j, cy
 		needed := registerLatency
 		if l.kind == Predicate && (user.form.name == "EXIT" || user.form.name == "BRA") {
 			needed = branchPredicateCycles
-		} else if l.kind != Register && l.kind != Predicate || a.staggeredPairs && (user.Has("WIDE") || source.Has("WIDE")) {
+		} else if l.kind != Register && l.kind != Predicate || a.staggeredPairs && (user.wideProduct() || source.wideProduct()) {
 			needed = shortLatency
 		}
 		if cycles < needed && slices.Contains(uses[j].reads, l) {
@@ -126,6 +126,10 @@ func (a *Architecture) checkDistance(program []Instruction, uses []use, i, j, cy
 		}
 	}
 	return nil
+}
+
+func (in *Instruction) wideProduct() bool {
+	return in.Has("WIDE") || in.form.name == "IMAD" && in.Has("HI")
 }
 
 // MissedWaits finds, by index, the instructions that some path reaches with one

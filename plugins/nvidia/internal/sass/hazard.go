@@ -88,7 +88,11 @@ func findHazards(program []Instruction, uses []use) (hazards map[int]error, comp
 		f := flight{at: i + 1, queue: in.form.queue, landsOn: in.Control.Write.Mask(), guard: locate(in.Guard), negated: in.Guard.Negate}
 		f.follows = f.queue&inOrder != 0 || f.landsOn == 0 && f.queue != viaGlobal
 		for _, f.location = range uses[i].writes {
-			s.follow(f, in)
+			result := f
+			if in.form.name == "ATOM" && f.location.kind == Predicate { // known once the address is read
+				result.landsOn |= in.Control.Read.Mask()
+			}
+			s.follow(result, in)
 		}
 		f.reading, f.landsOn = true, f.landsOn|in.Control.Read.Mask()
 		for _, f.location = range uses[i].reads {

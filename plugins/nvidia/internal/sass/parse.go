@@ -21,7 +21,7 @@ func parseInstruction(text string) (in Instruction, label string, err error) {
 		}
 		first, rest = cutWord(rest)
 	}
-	if in.Mnemonic = strings.ToUpper(first); !isLabel(first) {
+	if in.Mnemonic = strings.ReplaceAll(strings.ToUpper(first), "16X2", "16x2"); !isLabel(first) {
 		return in, "", fmt.Errorf("%.40q is no mnemonic; write an instruction as [@P0] NAME.MODIFIER OPERAND, …", first)
 	}
 	if rest == "" {

@@ -58,11 +58,14 @@ func vote(c *compiler) action {
 }
 
 func match(c *compiler) action {
-	a, d := c.word('a', 0), c.destination(0)
+	a, d, u, all := c.wide('a'), c.destination(0), c.predicateResult('u'), c.Has("ALL")
 	return func(w *warp, mask uint32) {
-		values := *a(w)
+		low, high := *a.low(w), *a.high(w)
 		for m := mask; m != 0; m &= m - 1 {
-			w.rows[d][lowest(m)] = mask & equalLanes(&values, values[lowest(m)])
+			l := lowest(m)
+			same := mask & equalLanes(&low, low[l]) & equalLanes(&high, high[l])
+			w.rows[d][l] = when(!all || same == mask, same)
+			u.write(w, 1<<l, when(same == mask, allLanes))
 		}
 	}
 }

@@ -149,8 +149,9 @@ func TestCompiledKernelsGiveNumPysResults(t *testing.T) {
 					if err == nil {
 						err = Supports(k.InstructionSet, k.Code)
 					}
-					// Its packed-byte instructions are not in the table.
-					if _, refused := errors.AsType[*UnsupportedError](err); refused && build.name == "sm121" && c.Name == "quantize" {
+					// Their instructions for packed bytes and halves are not in the table.
+					packed := c.Name == "quantize" || c.Name == "pair_atomics"
+					if _, refused := errors.AsType[*UnsupportedError](err); refused && build.name == "sm121" && packed {
 						return
 					} else if err != nil {
 						t.Fatal(err)

@@ -2,7 +2,6 @@ package sm
 
 import (
 	"math"
-	"math/big"
 	"strconv"
 
 	"github.com/sched/sched/plugins/nvidia/internal/sass"
@@ -17,10 +16,7 @@ func integerType(name string) (signed bool, width int) {
 func integerToReal(c *compiler) action {
 	signed, width := integerType(c.Option("from"))
 	mode, double, b := c.rounding(), c.Has("F64"), c.wide('b')
-	half, shift := c.Has("F16"), 8*c.Operand('b').Part
-	if half && mode != big.ToNearestEven {
-		return nil
-	}
+	half, round, shift := c.Has("F16"), c.halfRounding(), 8*c.Operand('b').Part
 	return c.lanewise64(b, b, b, func(v, _, _ uint64, _ bool) uint64 {
 		// Two parts that are each exact in a float64.
 		v = v >> shift << (64 - width)
@@ -31,7 +27,7 @@ func integerToReal(c *compiler) action {
 		if double {
 			return math.Float64bits(fused64(high, 1, low, mode))
 		} else if half {
-			return uint64(narrow16(oddSum(high, low)))
+			return uint64(round(oddSum(high, low)))
 		}
 		return uint64(narrow(oddSum(high, low), mode))
 	})
@@ -69,9 +65,6 @@ func (c *compiler) realResult(f func(float64) float64) action {
 	b, value := c.real('b')
 	double, flushes, mode := c.Operand('d').Width == 2, c.Has("FTZ"), c.rounding()
 	half, round := c.Has("F16") || c.Has("BF16"), c.halfRounding()
-	if half && mode != big.ToNearestEven {
-		return nil
-	}
 	return c.lanewise64(b, b, b, func(v, _, _ uint64, _ bool) uint64 {
 		switch x := f(value(v)); {
 		case half:

@@ -54,11 +54,22 @@ func (c *compiler) halves(role byte) (source, func(v uint32, half int) float64) 
 }
 
 func (c *compiler) halfRounding() func(float64) uint32 {
-	round := narrow16
+	round, value := narrow16, widen16
 	if c.Has("BF16_V2") || c.Has("BF16") {
-		round = narrowBrain
+		round, value = narrowBrain, widenBrain
 	}
-	switch {
+	switch mode := c.rounding(); {
+	case mode != big.ToNearestEven:
+		return func(v float64) uint32 {
+			bits := round(v)
+			switch near := value(bits); {
+			case !wrongSide(near, v, mode):
+				return bits
+			case math.Abs(near) > math.Abs(v):
+				return bits - 1
+			}
+			return bits + 1
+		}
 	case c.Has("SAT"):
 		return func(v float64) uint32 { return when(v > 0, round(min(v, 1))) }
 	case c.Has("RELU"):
@@ -71,7 +82,7 @@ func arithmetic16(c *compiler) action {
 	a, halfA := c.halves('a')
 	b, halfB := c.halves('b')
 	addend, halfC := c.halves('c')
-	name, widens, round, none := c.Name(), c.Has("F32"), c.halfRounding(), c.word(0, 0)
+	name, widens, keepsNaN, round, none := c.Name(), c.Has("F32"), c.Has("NAN"), c.halfRounding(), c.word(0, 0)
 	return c.lanewise64(wide{a, none}, wide{b, none}, wide{addend, none}, func(as, bs, cs uint64, least bool) (pair uint64) {
 		for half := range 2 {
 			var result float64
@@ -83,7 +94,7 @@ func arithmetic16(c *compiler) action {
 			case "HFMA2":
 				result = oddSum(float64(x*y), halfC(uint32(cs), half))
 			default:
-				result = pickExtreme(x, y, least, false)
+				result = pickExtreme(x, y, least, keepsNaN)
 			}
 			if widens {
 				return uint64(narrow(result, big.ToNearestEven))

@@ -25,7 +25,7 @@ func move(c *compiler) action {
 
 func choose(c *compiler) action {
 	a, b := c.wide('a'), c.wide('b')
-	if c.Name() == "FSEL" {
+	if c.operation() == "FSEL" {
 		a.low, b.low = c.single('a'), c.single('b')
 	}
 	return c.lanewise64(a, b, c.wide('c'), func(a, b, _ uint64, p bool) uint64 {
@@ -256,6 +256,15 @@ func findBit(c *compiler) action {
 
 func dotProduct(c *compiler) action {
 	signA, signB := when(c.Option("first") == "S8", 0x80), when(c.Option("second") == "S8", 0x80)
+	if c.Has("2A") {
+		signA, skip := when(c.Option("first") == "S16", 0x8000), when(c.Has("HI"), 16)
+		return c.plain(func(a, b, total uint32) uint32 {
+			for half := range uint32(2) {
+				total += (a>>(16*half)&0xffff ^ signA - signA) * (b>>(skip+8*half)&0xff ^ signB - signB)
+			}
+			return total
+		})
+	}
 	return c.plain(func(a, b, total uint32) uint32 {
 		for shift := 0; shift < 32; shift += 8 {
 			total += (a>>shift&0xff ^ signA - signA) * (b>>shift&0xff ^ signB - signB)
@@ -288,6 +297,9 @@ func extreme(c *compiler) action {
 	if c.predicateResult('u').index != sinkPredicate || c.predicateResult('v').index != sinkPredicate {
 		return nil
 	}
+	if c.Has("U16x2") || c.Has("S16x2") || c.Has("RELU") {
+		return extremeOfParts(c)
+	}
 	flip, bias, adds, three := c.orderFlip(), c.bias("b"), c.Name() == "VIADDMNMX", c.Name() == "VIMNMX3"
 	b := wide{c.inverted('b', 0), c.word('b', 1)}
 	return c.lanewise64(c.wide('a'), b, c.wide('c'), func(a, b, c uint64, least bool) uint64 {
@@ -300,5 +312,26 @@ func extreme(c *compiler) action {
 			return min(a^flip, b^flip, c^flip) ^ flip
 		}
 		return max(a^flip, b^flip, c^flip) ^ flip
+	})
+}
+
+// extremeOfParts works on a word or on each of its halves, and may clamp the result at zero.
+func extremeOfParts(c *compiler) action {
+	width, signed, clamps := 32-when(!c.Has("S32") && !c.Has("U32"), 16), c.Has("S32") || c.Has("S16x2"), c.Has("RELU")
+	if clamps && !signed {
+		return nil
+	}
+	ones, flip := uint64(1)<<width-1, uint64(when(signed, 1<<(width-1)))
+	floor := uint64(when(clamps, uint32(flip)))
+	return c.lanewise64(c.wide('a'), c.wide('b'), c.wide('c'), func(a, b, _ uint64, least bool) (parts uint64) {
+		for shift := uint32(0); shift < 32; shift += width {
+			x, y := a>>shift&ones^flip, b>>shift&ones^flip
+			picked := max(x, y)
+			if least {
+				picked = min(x, y)
+			}
+			parts |= (max(picked, floor) ^ flip) << shift
+		}
+		return parts
 	})
 }

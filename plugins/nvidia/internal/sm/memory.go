@@ -58,11 +58,13 @@ func (w *warp) localMemory(lane int, address, size uint64) []byte {
 	return w.local[uint64(w.first+lane+1)*each+address-top:]
 }
 
+func within(window, address uint64) bool { return window != 0 && address-window < windowBytes }
+
 func (w *warp) generic(lane int, address, size uint64) []byte {
 	switch {
-	case w.SharedWindow != 0 && address-w.SharedWindow < windowBytes:
+	case within(w.SharedWindow, address):
 		return w.sharedMemory(lane, address-w.SharedWindow, size)
-	case w.LocalWindow != 0 && address-w.LocalWindow < windowBytes:
+	case within(w.LocalWindow, address):
 		return w.localMemory(lane, address-w.LocalWindow, size)
 	}
 	return w.global(lane, address, size)
@@ -184,6 +186,22 @@ func storeMemory(c *compiler) action {
 	}
 }
 
+// querySpace tells whether a generic address is in global, local or shared memory.
+func querySpace(c *compiler) action {
+	if c.destination(0) != sinkRow {
+		return nil
+	}
+	a, u, local, shared := c.access(), c.predicateResult('u'), c.Has("L"), c.Has("S")
+	return func(w *warp, mask uint32) {
+		var matches uint32
+		for l := range lanes {
+			address := wideRow{&w.rows[a.low], &w.rows[a.high]}.at(l) + a.offset
+			matches |= when(within(w.LocalWindow, address) == local && within(w.SharedWindow, address) == shared, 1<<l)
+		}
+		u.write(w, mask, matches)
+	}
+}
+
 func fence(*compiler) action { return func(w *warp, _ uint32) { w.fence.Add(1) } }
 
 // combiner gives the integer operation of an atomic, a reduction or a predicate.
@@ -215,8 +233,13 @@ func atomicUpdate(c *compiler) action {
 	combine, u := combiner(c.Option("op"), c.Has("S32"), c.Has("S64")), c.predicateResult('u')
 	swaps, reportsSuccess := c.Operand('c').Kind != sass.None, c.Has("CAST.SPIN")
 	switch {
-	case u.index != sinkPredicate && !reportsSuccess:
+	case u.index != sinkPredicate && !reportsSuccess && c.Name() != "ATOM", c.Has("F16x2.RN") && !c.Has("ADD"):
 		return nil
+	case c.Has("F16x2.RN"):
+		combine = func(old, v uint64) uint64 {
+			sum := func(shift int) uint32 { return narrow16(widen16(uint32(old>>shift)) + widen16(uint32(v>>shift))) }
+			return uint64(sum(16)<<16 | sum(0))
+		}
 	case c.Has("POPC.INC.32"):
 		combine = func(old, _ uint64) uint64 { return old + 1 }
 	case c.Has("F32.FTZ.RN"):
@@ -231,6 +254,7 @@ func atomicUpdate(c *compiler) action {
 	return func(w *warp, mask uint32) {
 		a.locate(w, mask, &w.places)
 		values, replacements := b.read(w), replacement.read(w)
+		u.write(w, mask, allLanes) // a card declines some generic atomics outside global memory, and ptxas then loops
 		for ; mask != 0; mask &= mask - 1 {
 			l := lowest(mask)
 			old := update(w.places[l], a.size, func(old uint64) uint64 {

@@ -75,8 +75,8 @@ func (c *compiler) word(role byte, n int) source {
 		v := o.Value
 		if o.Kind == sass.Real && o.Width == 2 {
 			v <<= 32
-		} else if c.operation() != "MOV" && c.operation() != "SEL" && !c.Has("U64") {
-			v = int64(int32(v))
+		} else if c.operation() != "MOV" && c.operation() != "SEL" {
+			v = int64(int32(v)) // also where the operation is unsigned
 		}
 		r := new(row)
 		r.fill(uint32(v >> (32 * n)))

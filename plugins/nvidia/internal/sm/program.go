@@ -117,7 +117,7 @@ func faulting(kind FaultKind, detail string) action {
 
 // builders turn an instruction into its action, or into nil if the model lacks that variant.
 var builders = map[string]func(*compiler) action{
-	"MOV": move, "R2UR": toUniform, "SEL": choose, "FSEL": choose, "PRMT": permute, "S2R": special, "S2UR": special, "CS2R": special,
+	"MOV": move, "R2UR": toUniform, "SEL": choose, "FSEL": choose, "PRMT": permute, "S2R": special, "S2UR": special, "CS2R": special, "CS2UR": special,
 	"P2R": packPredicates, "R2P": unpackPredicates,
 
 	"IADD3": add, "IADD": add, "VIADD": add, "IMAD": multiplyAdd, "LEA": shiftAdd, "LOP3": logic, "PLOP3": predicateLogic,
@@ -132,7 +132,7 @@ var builders = map[string]func(*compiler) action{
 
 	"LDG": loadMemory, "LD": loadMemory, "LDS": loadMemory, "LDL": loadMemory, "LDC": loadMemory, "LDCU": loadMemory,
 	"STG": storeMemory, "ST": storeMemory, "STS": storeMemory, "STL": storeMemory,
-	"ATOM": atomicUpdate, "ATOMG": atomicUpdate, "ATOMS": atomicUpdate, "RED": atomicUpdate, "REDG": atomicUpdate, "MEMBAR": fence,
+	"ATOM": atomicUpdate, "ATOMG": atomicUpdate, "ATOMS": atomicUpdate, "RED": atomicUpdate, "REDG": atomicUpdate, "MEMBAR": fence, "QSPC": querySpace,
 
 	"SHFL": shuffle, "VOTE": vote, "VOTEU": vote, "MATCH": match, "REDUX": reduce, "BAR": barrier, "B2R": barrierResult,
 

@@ -48,7 +48,7 @@ func (c *compiler) real(role byte) (wide, func(uint64) float64) {
 	if c.Operand(role).Width == 2 {
 		return wide{c.word(role, 0), c.signed(role, signBit)}, math.Float64frombits
 	}
-	if c.Name() == "F2I" && c.Has("F16") {
+	if c.Name() != "F2F" && c.Has("F16") { // where it names the result
 		shift := 8 * c.Operand(role).Part
 		return wide{c.signed(role, halfSigns), c.word(role, 1)}, func(v uint64) float64 { return widen16(uint32(v) >> shift) }
 	}
@@ -67,12 +67,17 @@ func oddSum(x, y float64) float64 {
 	return sum
 }
 
+// wrongSide reports whether a mode forbids rounding v to its nearest number.
+func wrongSide(near, v float64, mode big.RoundingMode) bool {
+	return mode == big.ToNegativeInf && near > v || mode == big.ToPositiveInf && near < v || mode == big.ToZero && math.Abs(near) > math.Abs(v)
+}
+
 func narrow(v float64, mode big.RoundingMode) uint32 {
 	f := float32(v)
 	switch near := float64(f); {
 	case math.IsNaN(v):
 		return nan32
-	case mode == big.ToNegativeInf && near > v, mode == big.ToPositiveInf && near < v, mode == big.ToZero && math.Abs(near) > math.Abs(v):
+	case wrongSide(near, v, mode):
 		f = math.Nextafter32(f, float32(math.Copysign(math.Inf(1), v-near)))
 	}
 	return math.Float32bits(f)
@@ -251,7 +256,11 @@ var functions = map[string]func(float64) float64{
 // function rounds correctly where a card approximates, so last bits can differ.
 func function(c *compiler) action {
 	name, highWord := strings.CutSuffix(c.Option("op"), "64H")
-	f, b := functions[name], c.single('b')
+	f := functions[name]
+	if c.Has("F16") {
+		return c.realResult(f)
+	}
+	b := c.single('b')
 	return c.lanewise(b, b, b, func(x, _, _ uint32) uint32 {
 		if !highWord {
 			return flush(narrow(f(widen(flush(x))), big.ToNearestEven))

@@ -283,8 +283,48 @@ def indexing() -> None:
     case("bytes", 2, 64, output(u32, whole), output(f32, real), a, x)
 
 
+def corners() -> None:
+    half = np.float16
+
+    def towards(v: Array, side: Array) -> Array:
+        near = v.astype(half)
+        return np.where(np.sign(near.astype(f64) - v) == -side, np.nextafter(near, (side * np.inf).astype(half)), near)
+
+    x, n = (normal(128) * rng.choice(np.array([1e-8, 1e-5, 3, 1e5], f32), 128), integers(i64, 128))
+    h, b, none, up = x.astype(half), brain(x), np.tile([1, np.nan], 64), np.ones(128)
+    want = columns(
+        f32,
+        *(towards(x, -np.sign(x)), towards(x, -up), towards(x, up), (x.view(u32) >> 16 << 16).view(f32)),
+        *(n.astype(half), towards(n.astype(i32), -up), np.floor(h), np.ceil(h), np.rint(h), np.trunc(h)),
+        *(np.maximum(h, none), np.minimum(b, none), brain(np.maximum(b.astype(f64) * b - b, 0))),
+    )
+    case("half_rounding", 2, 64, output(f32, want), output(i64, np.fmod(n, 1000) / 4), x, n, precise=True)
+    x = normal(64)
+    case("half_tanh", 1, 64, updated(x, np.tanh(x), 1e-3))
+    case("pair_atomics", 1, 64, updated(np.zeros(4, half), [32, 64, 32, 64]))
+
+    u = integers(i64, 128).view(u64)
+    a, c, limit, first = (u.astype(u32), (u >> 32).astype(u32), u64(2**64 - 100), np.arange(128) // 32 * 32)
+    signs, same = (u >> 63).reshape(4, 32), first // 40 == (first + 31) // 40
+
+    def parts(v: Array, dtype: type) -> Array:
+        return v.view(dtype).reshape(128, -1)
+
+    whole = columns(
+        u64,
+        *(u > limit, np.minimum(u, limit), u > 0xFFFFFFF0, np.clip(a.view(i32), 0, 255)),
+        np.maximum(a.view(np.uint16), c.view(np.uint16)).view(u32),
+        np.minimum(a.view(np.int16), c.view(np.int16)).view(u32),
+        ((parts(a, np.int16).astype(i64) * parts(c, np.int8)[:, :2]).sum(1) + 3).astype(u32),
+        (parts(a, np.uint16).astype(i64) * parts(c, np.uint8)[:, 2:]).sum(1) + 3,
+        ((signs[:, :, None] == signs[:, None]) << np.arange(32)).sum(2).ravel(),
+        *(same * 0xFFFFFFFF, same, 5 << 32, each(lambda v: v * v % (v >> 32 | 1 << 40), u)),
+    )
+    case("limits", 2, 64, output(u64, whole), u)
+
+
 if __name__ == "__main__":
-    for group in (training, whole_numbers, reals, cooperation, control, narrow_types, layers, indexing):
+    for group in (training, whole_numbers, reals, cooperation, control, narrow_types, layers, indexing, corners):
         group()
     with open(sys.argv[1], "w", encoding="utf-8") as file:
         json.dump(cases, file)

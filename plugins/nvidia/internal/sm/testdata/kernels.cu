@@ -310,3 +310,4 @@ KERNEL arg_max(int *best, const float *x, unsigned n, bool lowest) {
 }
 
 #include "more.cu"
+#include "corners.cu"
