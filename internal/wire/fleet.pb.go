@@ -356,6 +356,201 @@ func (x *AttachRequest) GetFrame() *schedv1.ExecResponse {
 	return nil
 }
 
+type ReportChecksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The round that this ends, or else the attempt whose failure cast suspicion on its devices.
+	Round         int64      `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
+	Attempt       *AttemptID `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Findings      []*Finding `protobuf:"bytes,3,rep,name=findings,proto3" json:"findings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportChecksRequest) Reset() {
+	*x = ReportChecksRequest{}
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportChecksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportChecksRequest) ProtoMessage() {}
+
+func (x *ReportChecksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportChecksRequest.ProtoReflect.Descriptor instead.
+func (*ReportChecksRequest) Descriptor() ([]byte, []int) {
+	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ReportChecksRequest) GetRound() int64 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+func (x *ReportChecksRequest) GetAttempt() *AttemptID {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *ReportChecksRequest) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+type ReportChecksResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportChecksResponse) Reset() {
+	*x = ReportChecksResponse{}
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportChecksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportChecksResponse) ProtoMessage() {}
+
+func (x *ReportChecksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportChecksResponse.ProtoReflect.Descriptor instead.
+func (*ReportChecksResponse) Descriptor() ([]byte, []int) {
+	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{7}
+}
+
+type InvitePeerRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Round int64                  `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
+	// Its address is the caller's own, whatever it says.
+	Call          *Call `protobuf:"bytes,2,opt,name=call,proto3" json:"call,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InvitePeerRequest) Reset() {
+	*x = InvitePeerRequest{}
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InvitePeerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InvitePeerRequest) ProtoMessage() {}
+
+func (x *InvitePeerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InvitePeerRequest.ProtoReflect.Descriptor instead.
+func (*InvitePeerRequest) Descriptor() ([]byte, []int) {
+	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *InvitePeerRequest) GetRound() int64 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+func (x *InvitePeerRequest) GetCall() *Call {
+	if x != nil {
+		return x.Call
+	}
+	return nil
+}
+
+type InvitePeerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if no node is free for it.
+	Peer          string `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InvitePeerResponse) Reset() {
+	*x = InvitePeerResponse{}
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InvitePeerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InvitePeerResponse) ProtoMessage() {}
+
+func (x *InvitePeerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InvitePeerResponse.ProtoReflect.Descriptor instead.
+func (*InvitePeerResponse) Descriptor() ([]byte, []int) {
+	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *InvitePeerResponse) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
 type EnrolRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -365,7 +560,7 @@ type EnrolRequest struct {
 
 func (x *EnrolRequest) Reset() {
 	*x = EnrolRequest{}
-	mi := &file_sched_wire_v1_fleet_proto_msgTypes[6]
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +572,7 @@ func (x *EnrolRequest) String() string {
 func (*EnrolRequest) ProtoMessage() {}
 
 func (x *EnrolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_wire_v1_fleet_proto_msgTypes[6]
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +585,7 @@ func (x *EnrolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnrolRequest.ProtoReflect.Descriptor instead.
 func (*EnrolRequest) Descriptor() ([]byte, []int) {
-	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{6}
+	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *EnrolRequest) GetName() string {
@@ -413,7 +608,7 @@ type AnnounceRequest struct {
 
 func (x *AnnounceRequest) Reset() {
 	*x = AnnounceRequest{}
-	mi := &file_sched_wire_v1_fleet_proto_msgTypes[7]
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -425,7 +620,7 @@ func (x *AnnounceRequest) String() string {
 func (*AnnounceRequest) ProtoMessage() {}
 
 func (x *AnnounceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_wire_v1_fleet_proto_msgTypes[7]
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -438,7 +633,7 @@ func (x *AnnounceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnounceRequest.ProtoReflect.Descriptor instead.
 func (*AnnounceRequest) Descriptor() ([]byte, []int) {
-	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{7}
+	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AnnounceRequest) GetServer() *Server {
@@ -470,7 +665,7 @@ type AnnounceResponse struct {
 
 func (x *AnnounceResponse) Reset() {
 	*x = AnnounceResponse{}
-	mi := &file_sched_wire_v1_fleet_proto_msgTypes[8]
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +677,7 @@ func (x *AnnounceResponse) String() string {
 func (*AnnounceResponse) ProtoMessage() {}
 
 func (x *AnnounceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_wire_v1_fleet_proto_msgTypes[8]
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +690,7 @@ func (x *AnnounceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnounceResponse.ProtoReflect.Descriptor instead.
 func (*AnnounceResponse) Descriptor() ([]byte, []int) {
-	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{8}
+	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{12}
 }
 
 // What a token's text encodes.
@@ -511,7 +706,7 @@ type Invitation struct {
 
 func (x *Invitation) Reset() {
 	*x = Invitation{}
-	mi := &file_sched_wire_v1_fleet_proto_msgTypes[9]
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +718,7 @@ func (x *Invitation) String() string {
 func (*Invitation) ProtoMessage() {}
 
 func (x *Invitation) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_wire_v1_fleet_proto_msgTypes[9]
+	mi := &file_sched_wire_v1_fleet_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +731,7 @@ func (x *Invitation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invitation.ProtoReflect.Descriptor instead.
 func (*Invitation) Descriptor() ([]byte, []int) {
-	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{9}
+	return file_sched_wire_v1_fleet_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Invitation) GetServers() []string {
@@ -564,7 +759,7 @@ var File_sched_wire_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_sched_wire_v1_fleet_proto_rawDesc = "" +
 	"\n" +
-	"\x19sched/wire/v1/fleet.proto\x12\rsched.wire.v1\x1a\x12sched/v1/api.proto\x1a\x18sched/wire/v1/sync.proto\"V\n" +
+	"\x19sched/wire/v1/fleet.proto\x12\rsched.wire.v1\x1a\x12sched/v1/api.proto\x1a\x1asched/wire/v1/health.proto\x1a\x18sched/wire/v1/sync.proto\"V\n" +
 	"\x0fJoinNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
 	"\x13certificate_request\x18\x02 \x01(\fR\x12certificateRequest\"\x0e\n" +
@@ -584,7 +779,17 @@ const file_sched_wire_v1_fleet_proto_rawDesc = "" +
 	"\rAttachRequest\x12(\n" +
 	"\x02id\x18\x01 \x01(\v2\x18.sched.wire.v1.AttemptIDR\x02id\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\rR\x04step\x12,\n" +
-	"\x05frame\x18\x03 \x01(\v2\x16.sched.v1.ExecResponseR\x05frame\"\"\n" +
+	"\x05frame\x18\x03 \x01(\v2\x16.sched.v1.ExecResponseR\x05frame\"\x93\x01\n" +
+	"\x13ReportChecksRequest\x12\x14\n" +
+	"\x05round\x18\x01 \x01(\x03R\x05round\x122\n" +
+	"\aattempt\x18\x02 \x01(\v2\x18.sched.wire.v1.AttemptIDR\aattempt\x122\n" +
+	"\bfindings\x18\x03 \x03(\v2\x16.sched.wire.v1.FindingR\bfindings\"\x16\n" +
+	"\x14ReportChecksResponse\"R\n" +
+	"\x11InvitePeerRequest\x12\x14\n" +
+	"\x05round\x18\x01 \x01(\x03R\x05round\x12'\n" +
+	"\x04call\x18\x02 \x01(\v2\x13.sched.wire.v1.CallR\x04call\"(\n" +
+	"\x12InvitePeerResponse\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\tR\x04peer\"\"\n" +
 	"\fEnrolRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"v\n" +
 	"\x0fAnnounceRequest\x12-\n" +
@@ -596,12 +801,15 @@ const file_sched_wire_v1_fleet_proto_rawDesc = "" +
 	"Invitation\x12\x18\n" +
 	"\aservers\x18\x01 \x03(\tR\aservers\x12\x10\n" +
 	"\x03pin\x18\x02 \x01(\fR\x03pin\x12\x16\n" +
-	"\x06secret\x18\x03 \x01(\fR\x06secret2\xb3\x03\n" +
+	"\x06secret\x18\x03 \x01(\fR\x06secret2\xdf\x04\n" +
 	"\x05Fleet\x12F\n" +
 	"\bJoinNode\x12\x1e.sched.wire.v1.JoinNodeRequest\x1a\x1a.sched.wire.v1.Credentials\x12@\n" +
 	"\x05Renew\x12\x1b.sched.wire.v1.RenewRequest\x1a\x1a.sched.wire.v1.Credentials\x12N\n" +
 	"\tAppendLog\x12\x1f.sched.wire.v1.AppendLogRequest\x1a .sched.wire.v1.AppendLogResponse\x12A\n" +
-	"\x06Attach\x12\x1c.sched.wire.v1.AttachRequest\x1a\x15.sched.v1.ExecRequest(\x010\x01\x12@\n" +
+	"\x06Attach\x12\x1c.sched.wire.v1.AttachRequest\x1a\x15.sched.v1.ExecRequest(\x010\x01\x12W\n" +
+	"\fReportChecks\x12\".sched.wire.v1.ReportChecksRequest\x1a#.sched.wire.v1.ReportChecksResponse\x12Q\n" +
+	"\n" +
+	"InvitePeer\x12 .sched.wire.v1.InvitePeerRequest\x1a!.sched.wire.v1.InvitePeerResponse\x12@\n" +
 	"\x05Enrol\x12\x1b.sched.wire.v1.EnrolRequest\x1a\x1a.sched.wire.v1.Credentials\x12K\n" +
 	"\bAnnounce\x12\x1e.sched.wire.v1.AnnounceRequest\x1a\x1f.sched.wire.v1.AnnounceResponseB.Z,github.com/sched/sched/internal/wireb\x06proto3"
 
@@ -617,7 +825,7 @@ func file_sched_wire_v1_fleet_proto_rawDescGZIP() []byte {
 	return file_sched_wire_v1_fleet_proto_rawDescData
 }
 
-var file_sched_wire_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_sched_wire_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_sched_wire_v1_fleet_proto_goTypes = []any{
 	(*JoinNodeRequest)(nil),      // 0: sched.wire.v1.JoinNodeRequest
 	(*RenewRequest)(nil),         // 1: sched.wire.v1.RenewRequest
@@ -625,38 +833,51 @@ var file_sched_wire_v1_fleet_proto_goTypes = []any{
 	(*AppendLogRequest)(nil),     // 3: sched.wire.v1.AppendLogRequest
 	(*AppendLogResponse)(nil),    // 4: sched.wire.v1.AppendLogResponse
 	(*AttachRequest)(nil),        // 5: sched.wire.v1.AttachRequest
-	(*EnrolRequest)(nil),         // 6: sched.wire.v1.EnrolRequest
-	(*AnnounceRequest)(nil),      // 7: sched.wire.v1.AnnounceRequest
-	(*AnnounceResponse)(nil),     // 8: sched.wire.v1.AnnounceResponse
-	(*Invitation)(nil),           // 9: sched.wire.v1.Invitation
-	(*Server)(nil),               // 10: sched.wire.v1.Server
-	(*AttemptID)(nil),            // 11: sched.wire.v1.AttemptID
-	(*schedv1.ExecResponse)(nil), // 12: sched.v1.ExecResponse
-	(*schedv1.ExecRequest)(nil),  // 13: sched.v1.ExecRequest
+	(*ReportChecksRequest)(nil),  // 6: sched.wire.v1.ReportChecksRequest
+	(*ReportChecksResponse)(nil), // 7: sched.wire.v1.ReportChecksResponse
+	(*InvitePeerRequest)(nil),    // 8: sched.wire.v1.InvitePeerRequest
+	(*InvitePeerResponse)(nil),   // 9: sched.wire.v1.InvitePeerResponse
+	(*EnrolRequest)(nil),         // 10: sched.wire.v1.EnrolRequest
+	(*AnnounceRequest)(nil),      // 11: sched.wire.v1.AnnounceRequest
+	(*AnnounceResponse)(nil),     // 12: sched.wire.v1.AnnounceResponse
+	(*Invitation)(nil),           // 13: sched.wire.v1.Invitation
+	(*Server)(nil),               // 14: sched.wire.v1.Server
+	(*AttemptID)(nil),            // 15: sched.wire.v1.AttemptID
+	(*schedv1.ExecResponse)(nil), // 16: sched.v1.ExecResponse
+	(*Finding)(nil),              // 17: sched.wire.v1.Finding
+	(*Call)(nil),                 // 18: sched.wire.v1.Call
+	(*schedv1.ExecRequest)(nil),  // 19: sched.v1.ExecRequest
 }
 var file_sched_wire_v1_fleet_proto_depIdxs = []int32{
-	10, // 0: sched.wire.v1.Credentials.servers:type_name -> sched.wire.v1.Server
-	11, // 1: sched.wire.v1.AppendLogRequest.id:type_name -> sched.wire.v1.AttemptID
-	11, // 2: sched.wire.v1.AttachRequest.id:type_name -> sched.wire.v1.AttemptID
-	12, // 3: sched.wire.v1.AttachRequest.frame:type_name -> sched.v1.ExecResponse
-	10, // 4: sched.wire.v1.AnnounceRequest.server:type_name -> sched.wire.v1.Server
-	0,  // 5: sched.wire.v1.Fleet.JoinNode:input_type -> sched.wire.v1.JoinNodeRequest
-	1,  // 6: sched.wire.v1.Fleet.Renew:input_type -> sched.wire.v1.RenewRequest
-	3,  // 7: sched.wire.v1.Fleet.AppendLog:input_type -> sched.wire.v1.AppendLogRequest
-	5,  // 8: sched.wire.v1.Fleet.Attach:input_type -> sched.wire.v1.AttachRequest
-	6,  // 9: sched.wire.v1.Fleet.Enrol:input_type -> sched.wire.v1.EnrolRequest
-	7,  // 10: sched.wire.v1.Fleet.Announce:input_type -> sched.wire.v1.AnnounceRequest
-	2,  // 11: sched.wire.v1.Fleet.JoinNode:output_type -> sched.wire.v1.Credentials
-	2,  // 12: sched.wire.v1.Fleet.Renew:output_type -> sched.wire.v1.Credentials
-	4,  // 13: sched.wire.v1.Fleet.AppendLog:output_type -> sched.wire.v1.AppendLogResponse
-	13, // 14: sched.wire.v1.Fleet.Attach:output_type -> sched.v1.ExecRequest
-	2,  // 15: sched.wire.v1.Fleet.Enrol:output_type -> sched.wire.v1.Credentials
-	8,  // 16: sched.wire.v1.Fleet.Announce:output_type -> sched.wire.v1.AnnounceResponse
-	11, // [11:17] is the sub-list for method output_type
-	5,  // [5:11] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	14, // 0: sched.wire.v1.Credentials.servers:type_name -> sched.wire.v1.Server
+	15, // 1: sched.wire.v1.AppendLogRequest.id:type_name -> sched.wire.v1.AttemptID
+	15, // 2: sched.wire.v1.AttachRequest.id:type_name -> sched.wire.v1.AttemptID
+	16, // 3: sched.wire.v1.AttachRequest.frame:type_name -> sched.v1.ExecResponse
+	15, // 4: sched.wire.v1.ReportChecksRequest.attempt:type_name -> sched.wire.v1.AttemptID
+	17, // 5: sched.wire.v1.ReportChecksRequest.findings:type_name -> sched.wire.v1.Finding
+	18, // 6: sched.wire.v1.InvitePeerRequest.call:type_name -> sched.wire.v1.Call
+	14, // 7: sched.wire.v1.AnnounceRequest.server:type_name -> sched.wire.v1.Server
+	0,  // 8: sched.wire.v1.Fleet.JoinNode:input_type -> sched.wire.v1.JoinNodeRequest
+	1,  // 9: sched.wire.v1.Fleet.Renew:input_type -> sched.wire.v1.RenewRequest
+	3,  // 10: sched.wire.v1.Fleet.AppendLog:input_type -> sched.wire.v1.AppendLogRequest
+	5,  // 11: sched.wire.v1.Fleet.Attach:input_type -> sched.wire.v1.AttachRequest
+	6,  // 12: sched.wire.v1.Fleet.ReportChecks:input_type -> sched.wire.v1.ReportChecksRequest
+	8,  // 13: sched.wire.v1.Fleet.InvitePeer:input_type -> sched.wire.v1.InvitePeerRequest
+	10, // 14: sched.wire.v1.Fleet.Enrol:input_type -> sched.wire.v1.EnrolRequest
+	11, // 15: sched.wire.v1.Fleet.Announce:input_type -> sched.wire.v1.AnnounceRequest
+	2,  // 16: sched.wire.v1.Fleet.JoinNode:output_type -> sched.wire.v1.Credentials
+	2,  // 17: sched.wire.v1.Fleet.Renew:output_type -> sched.wire.v1.Credentials
+	4,  // 18: sched.wire.v1.Fleet.AppendLog:output_type -> sched.wire.v1.AppendLogResponse
+	19, // 19: sched.wire.v1.Fleet.Attach:output_type -> sched.v1.ExecRequest
+	7,  // 20: sched.wire.v1.Fleet.ReportChecks:output_type -> sched.wire.v1.ReportChecksResponse
+	9,  // 21: sched.wire.v1.Fleet.InvitePeer:output_type -> sched.wire.v1.InvitePeerResponse
+	2,  // 22: sched.wire.v1.Fleet.Enrol:output_type -> sched.wire.v1.Credentials
+	12, // 23: sched.wire.v1.Fleet.Announce:output_type -> sched.wire.v1.AnnounceResponse
+	16, // [16:24] is the sub-list for method output_type
+	8,  // [8:16] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_sched_wire_v1_fleet_proto_init() }
@@ -664,6 +885,7 @@ func file_sched_wire_v1_fleet_proto_init() {
 	if File_sched_wire_v1_fleet_proto != nil {
 		return
 	}
+	file_sched_wire_v1_health_proto_init()
 	file_sched_wire_v1_sync_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -671,7 +893,7 @@ func file_sched_wire_v1_fleet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_wire_v1_fleet_proto_rawDesc), len(file_sched_wire_v1_fleet_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -214,7 +214,8 @@ type Desired struct {
 	InventoryDigest []byte    `protobuf:"bytes,7,opt,name=inventory_digest,json=inventoryDigest,proto3" json:"inventory_digest,omitempty"`
 	Servers         []*Server `protobuf:"bytes,8,rep,name=servers,proto3" json:"servers,omitempty"`
 	// A new leader asks for a heartbeat at once.
-	ReportNow     bool `protobuf:"varint,9,opt,name=report_now,json=reportNow,proto3" json:"report_now,omitempty"`
+	ReportNow     bool  `protobuf:"varint,9,opt,name=report_now,json=reportNow,proto3" json:"report_now,omitempty"`
+	Care          *Care `protobuf:"bytes,12,opt,name=care,proto3" json:"care,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,6 +311,13 @@ func (x *Desired) GetReportNow() bool {
 		return x.ReportNow
 	}
 	return false
+}
+
+func (x *Desired) GetCare() *Care {
+	if x != nil {
+		return x.Care
+	}
+	return nil
 }
 
 type Beat struct {
@@ -469,8 +477,10 @@ type Order struct {
 	Checkpoint        *schedv1.Blob `protobuf:"bytes,7,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	SharedCheckpoints string        `protobuf:"bytes,8,opt,name=shared_checkpoints,json=sharedCheckpoints,proto3" json:"shared_checkpoints,omitempty"`
 	AllowRoot         bool          `protobuf:"varint,9,opt,name=allow_root,json=allowRoot,proto3" json:"allow_root,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The supplies from qualification that the job demands. Only the cluster keeps those.
+	Qualified     []*schedv1.Supply `protobuf:"bytes,14,rep,name=qualified,proto3" json:"qualified,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Order) Reset() {
@@ -564,6 +574,13 @@ func (x *Order) GetAllowRoot() bool {
 		return x.AllowRoot
 	}
 	return false
+}
+
+func (x *Order) GetQualified() []*schedv1.Supply {
+	if x != nil {
+		return x.Qualified
+	}
+	return nil
 }
 
 // A command that runs beside one rank, with its input and output on a stream.
@@ -717,14 +734,18 @@ func (x *Status) GetClearing() bool {
 }
 
 type Inventory struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	CpuMilli      uint32                 `protobuf:"varint,2,opt,name=cpu_milli,json=cpuMilli,proto3" json:"cpu_milli,omitempty"`
-	MemoryBytes   uint64                 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	Supplies      []*schedv1.Supply      `protobuf:"bytes,4,rep,name=supplies,proto3" json:"supplies,omitempty"`
-	Devices       []*schedv1.Device      `protobuf:"bytes,5,rep,name=devices,proto3" json:"devices,omitempty"`
-	Unenforced    []string               `protobuf:"bytes,6,rep,name=unenforced,proto3" json:"unenforced,omitempty"`
-	Users         []string               `protobuf:"bytes,7,rep,name=users,proto3" json:"users,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Address     string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	CpuMilli    uint32                 `protobuf:"varint,2,opt,name=cpu_milli,json=cpuMilli,proto3" json:"cpu_milli,omitempty"`
+	MemoryBytes uint64                 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	Supplies    []*schedv1.Supply      `protobuf:"bytes,4,rep,name=supplies,proto3" json:"supplies,omitempty"`
+	Devices     []*schedv1.Device      `protobuf:"bytes,5,rep,name=devices,proto3" json:"devices,omitempty"`
+	Unenforced  []string               `protobuf:"bytes,6,rep,name=unenforced,proto3" json:"unenforced,omitempty"`
+	Users       []string               `protobuf:"bytes,7,rep,name=users,proto3" json:"users,omitempty"`
+	// Unset if the node makes no checks.
+	Qualifier *Qualifier `protobuf:"bytes,8,opt,name=qualifier,proto3" json:"qualifier,omitempty"`
+	// A backend has not answered, so a device that is not listed may still be there.
+	Incomplete    bool `protobuf:"varint,9,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -806,6 +827,20 @@ func (x *Inventory) GetUsers() []string {
 		return x.Users
 	}
 	return nil
+}
+
+func (x *Inventory) GetQualifier() *Qualifier {
+	if x != nil {
+		return x.Qualifier
+	}
+	return nil
+}
+
+func (x *Inventory) GetIncomplete() bool {
+	if x != nil {
+		return x.Incomplete
+	}
+	return false
 }
 
 // How far a node has got with an assignment. Apart from silence, it only grows.
@@ -999,8 +1034,10 @@ type TaskReport struct {
 	ExitCode  int32                  `protobuf:"varint,5,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	Signal    string                 `protobuf:"bytes,6,opt,name=signal,proto3" json:"signal,omitempty"`
 	// Unset if it succeeded, or ended because it was told to.
-	Failure       *schedv1.Failure  `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
-	Evidence      []*schedv1.Supply `protobuf:"bytes,8,rep,name=evidence,proto3" json:"evidence,omitempty"`
+	Failure  *schedv1.Failure  `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
+	Evidence []*schedv1.Supply `protobuf:"bytes,8,rep,name=evidence,proto3" json:"evidence,omitempty"`
+	// Why the backend thinks that a device may have caused the failure.
+	Suspicion     string `protobuf:"bytes,12,opt,name=suspicion,proto3" json:"suspicion,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1091,6 +1128,13 @@ func (x *TaskReport) GetEvidence() []*schedv1.Supply {
 	return nil
 }
 
+func (x *TaskReport) GetSuspicion() string {
+	if x != nil {
+		return x.Suspicion
+	}
+	return ""
+}
+
 // Where a server listens.
 type Server struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1173,7 +1217,7 @@ var File_sched_wire_v1_sync_proto protoreflect.FileDescriptor
 
 const file_sched_wire_v1_sync_proto_rawDesc = "" +
 	"\n" +
-	"\x18sched/wire/v1/sync.proto\x12\rsched.wire.v1\x1a\x12sched/v1/api.proto\x1a\x17sched/v1/contract.proto\x1a\x12sched/v1/job.proto\x1a\x13sched/v1/node.proto\"g\n" +
+	"\x18sched/wire/v1/sync.proto\x12\rsched.wire.v1\x1a\x12sched/v1/api.proto\x1a\x17sched/v1/contract.proto\x1a\x12sched/v1/job.proto\x1a\x13sched/v1/node.proto\x1a\x1asched/wire/v1/health.proto\"g\n" +
 	"\tAttemptID\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\rR\bposition\x12\x16\n" +
@@ -1181,7 +1225,7 @@ const file_sched_wire_v1_sync_proto_rawDesc = "" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\"5\n" +
 	"\aVersion\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
-	"\x05index\x18\x02 \x01(\x04R\x05index\"\xf7\x02\n" +
+	"\x05index\x18\x02 \x01(\x04R\x05index\"\xa0\x03\n" +
 	"\aDesired\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x120\n" +
 	"\aversion\x18\x02 \x01(\v2\x16.sched.wire.v1.VersionR\aversion\x12;\n" +
@@ -1192,7 +1236,8 @@ const file_sched_wire_v1_sync_proto_rawDesc = "" +
 	"\x10inventory_digest\x18\a \x01(\fR\x0finventoryDigest\x12/\n" +
 	"\aservers\x18\b \x03(\v2\x15.sched.wire.v1.ServerR\aservers\x12\x1d\n" +
 	"\n" +
-	"report_now\x18\t \x01(\bR\treportNow\"9\n" +
+	"report_now\x18\t \x01(\bR\treportNow\x12'\n" +
+	"\x04care\x18\f \x01(\v2\x13.sched.wire.v1.CareR\x04care\"9\n" +
 	"\x04Beat\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x17\n" +
 	"\asent_ns\x18\x02 \x01(\x03R\x06sentNs\"\xe9\x01\n" +
@@ -1203,7 +1248,7 @@ const file_sched_wire_v1_sync_proto_rawDesc = "" +
 	"\x04port\x18\x03 \x01(\rR\x04port\x12\x1a\n" +
 	"\breported\x18\x04 \x01(\bR\breported\x12*\n" +
 	"\x05order\x18\x05 \x01(\v2\x14.sched.wire.v1.OrderR\x05order\x12)\n" +
-	"\x05steps\x18\x06 \x03(\v2\x13.sched.wire.v1.StepR\x05steps\"\xcd\x02\n" +
+	"\x05steps\x18\x06 \x03(\v2\x13.sched.wire.v1.StepR\x05steps\"\xfd\x02\n" +
 	"\x05Order\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.sched.v1.JobSpecR\x04spec\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12$\n" +
@@ -1217,7 +1262,8 @@ const file_sched_wire_v1_sync_proto_rawDesc = "" +
 	"checkpoint\x12-\n" +
 	"\x12shared_checkpoints\x18\b \x01(\tR\x11sharedCheckpoints\x12\x1d\n" +
 	"\n" +
-	"allow_root\x18\t \x01(\bR\tallowRootB\x0e\n" +
+	"allow_root\x18\t \x01(\bR\tallowRoot\x12.\n" +
+	"\tqualified\x18\x0e \x03(\v2\x10.sched.v1.SupplyR\tqualifiedB\x0e\n" +
 	"\f_array_index\"F\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12&\n" +
@@ -1229,7 +1275,7 @@ const file_sched_wire_v1_sync_proto_rawDesc = "" +
 	"\areports\x18\x04 \x03(\v2\x15.sched.wire.v1.ReportR\areports\x122\n" +
 	"\amissing\x18\x05 \x03(\v2\x18.sched.wire.v1.AttemptIDR\amissing\x126\n" +
 	"\tinventory\x18\x06 \x01(\v2\x18.sched.wire.v1.InventoryR\tinventory\x12\x1a\n" +
-	"\bclearing\x18\a \x01(\bR\bclearing\"\xf5\x01\n" +
+	"\bclearing\x18\a \x01(\bR\bclearing\"\xcd\x02\n" +
 	"\tInventory\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1b\n" +
 	"\tcpu_milli\x18\x02 \x01(\rR\bcpuMilli\x12!\n" +
@@ -1239,7 +1285,11 @@ const file_sched_wire_v1_sync_proto_rawDesc = "" +
 	"\n" +
 	"unenforced\x18\x06 \x03(\tR\n" +
 	"unenforced\x12\x14\n" +
-	"\x05users\x18\a \x03(\tR\x05users\"\xa3\x03\n" +
+	"\x05users\x18\a \x03(\tR\x05users\x126\n" +
+	"\tqualifier\x18\b \x01(\v2\x18.sched.wire.v1.QualifierR\tqualifier\x12\x1e\n" +
+	"\n" +
+	"incomplete\x18\t \x01(\bR\n" +
+	"incomplete\"\xa3\x03\n" +
 	"\x06Report\x12(\n" +
 	"\x02id\x18\x01 \x01(\v2\x18.sched.wire.v1.AttemptIDR\x02id\x12\x1a\n" +
 	"\bprepared\x18\x02 \x01(\bR\bprepared\x12\x12\n" +
@@ -1257,7 +1307,7 @@ const file_sched_wire_v1_sync_proto_rawDesc = "" +
 	"\x05drain\x18\v \x01(\tR\x05drain\"8\n" +
 	"\aSilence\x12\x12\n" +
 	"\x04rank\x18\x01 \x01(\rR\x04rank\x12\x19\n" +
-	"\bsince_ns\x18\x02 \x01(\x03R\asinceNs\"\xfe\x01\n" +
+	"\bsince_ns\x18\x02 \x01(\x03R\asinceNs\"\x9c\x02\n" +
 	"\n" +
 	"TaskReport\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\rR\x04step\x12\x12\n" +
@@ -1268,7 +1318,8 @@ const file_sched_wire_v1_sync_proto_rawDesc = "" +
 	"\texit_code\x18\x05 \x01(\x05R\bexitCode\x12\x16\n" +
 	"\x06signal\x18\x06 \x01(\tR\x06signal\x12+\n" +
 	"\afailure\x18\a \x01(\v2\x11.sched.v1.FailureR\afailure\x12,\n" +
-	"\bevidence\x18\b \x03(\v2\x10.sched.v1.SupplyR\bevidence\"l\n" +
+	"\bevidence\x18\b \x03(\v2\x10.sched.v1.SupplyR\bevidence\x12\x1c\n" +
+	"\tsuspicion\x18\f \x01(\tR\tsuspicion\"l\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03api\x18\x02 \x01(\tR\x03api\x12\x12\n" +
@@ -1311,45 +1362,50 @@ var file_sched_wire_v1_sync_proto_goTypes = []any{
 	(*Silence)(nil),          // 11: sched.wire.v1.Silence
 	(*TaskReport)(nil),       // 12: sched.wire.v1.TaskReport
 	(*Server)(nil),           // 13: sched.wire.v1.Server
-	(*schedv1.JobSpec)(nil),  // 14: sched.v1.JobSpec
-	(*schedv1.Blob)(nil),     // 15: sched.v1.Blob
-	(*schedv1.ExecOpen)(nil), // 16: sched.v1.ExecOpen
+	(*Care)(nil),             // 14: sched.wire.v1.Care
+	(*schedv1.JobSpec)(nil),  // 15: sched.v1.JobSpec
+	(*schedv1.Blob)(nil),     // 16: sched.v1.Blob
 	(*schedv1.Supply)(nil),   // 17: sched.v1.Supply
-	(*schedv1.Device)(nil),   // 18: sched.v1.Device
-	(*schedv1.Failure)(nil),  // 19: sched.v1.Failure
+	(*schedv1.ExecOpen)(nil), // 18: sched.v1.ExecOpen
+	(*schedv1.Device)(nil),   // 19: sched.v1.Device
+	(*Qualifier)(nil),        // 20: sched.wire.v1.Qualifier
+	(*schedv1.Failure)(nil),  // 21: sched.v1.Failure
 }
 var file_sched_wire_v1_sync_proto_depIdxs = []int32{
 	2,  // 0: sched.wire.v1.Desired.version:type_name -> sched.wire.v1.Version
 	5,  // 1: sched.wire.v1.Desired.assignments:type_name -> sched.wire.v1.Assignment
 	4,  // 2: sched.wire.v1.Desired.answers:type_name -> sched.wire.v1.Beat
 	13, // 3: sched.wire.v1.Desired.servers:type_name -> sched.wire.v1.Server
-	1,  // 4: sched.wire.v1.Assignment.id:type_name -> sched.wire.v1.AttemptID
-	0,  // 5: sched.wire.v1.Assignment.phase:type_name -> sched.wire.v1.Phase
-	6,  // 6: sched.wire.v1.Assignment.order:type_name -> sched.wire.v1.Order
-	7,  // 7: sched.wire.v1.Assignment.steps:type_name -> sched.wire.v1.Step
-	14, // 8: sched.wire.v1.Order.spec:type_name -> sched.v1.JobSpec
-	15, // 9: sched.wire.v1.Order.checkpoint:type_name -> sched.v1.Blob
-	16, // 10: sched.wire.v1.Step.open:type_name -> sched.v1.ExecOpen
-	4,  // 11: sched.wire.v1.Status.beat:type_name -> sched.wire.v1.Beat
-	2,  // 12: sched.wire.v1.Status.held:type_name -> sched.wire.v1.Version
-	10, // 13: sched.wire.v1.Status.reports:type_name -> sched.wire.v1.Report
-	1,  // 14: sched.wire.v1.Status.missing:type_name -> sched.wire.v1.AttemptID
-	9,  // 15: sched.wire.v1.Status.inventory:type_name -> sched.wire.v1.Inventory
-	17, // 16: sched.wire.v1.Inventory.supplies:type_name -> sched.v1.Supply
-	18, // 17: sched.wire.v1.Inventory.devices:type_name -> sched.v1.Device
-	1,  // 18: sched.wire.v1.Report.id:type_name -> sched.wire.v1.AttemptID
-	19, // 19: sched.wire.v1.Report.failure:type_name -> sched.v1.Failure
-	12, // 20: sched.wire.v1.Report.tasks:type_name -> sched.wire.v1.TaskReport
-	11, // 21: sched.wire.v1.Report.silence:type_name -> sched.wire.v1.Silence
-	15, // 22: sched.wire.v1.Report.checkpoint:type_name -> sched.v1.Blob
-	15, // 23: sched.wire.v1.Report.outputs:type_name -> sched.v1.Blob
-	19, // 24: sched.wire.v1.TaskReport.failure:type_name -> sched.v1.Failure
-	17, // 25: sched.wire.v1.TaskReport.evidence:type_name -> sched.v1.Supply
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	14, // 4: sched.wire.v1.Desired.care:type_name -> sched.wire.v1.Care
+	1,  // 5: sched.wire.v1.Assignment.id:type_name -> sched.wire.v1.AttemptID
+	0,  // 6: sched.wire.v1.Assignment.phase:type_name -> sched.wire.v1.Phase
+	6,  // 7: sched.wire.v1.Assignment.order:type_name -> sched.wire.v1.Order
+	7,  // 8: sched.wire.v1.Assignment.steps:type_name -> sched.wire.v1.Step
+	15, // 9: sched.wire.v1.Order.spec:type_name -> sched.v1.JobSpec
+	16, // 10: sched.wire.v1.Order.checkpoint:type_name -> sched.v1.Blob
+	17, // 11: sched.wire.v1.Order.qualified:type_name -> sched.v1.Supply
+	18, // 12: sched.wire.v1.Step.open:type_name -> sched.v1.ExecOpen
+	4,  // 13: sched.wire.v1.Status.beat:type_name -> sched.wire.v1.Beat
+	2,  // 14: sched.wire.v1.Status.held:type_name -> sched.wire.v1.Version
+	10, // 15: sched.wire.v1.Status.reports:type_name -> sched.wire.v1.Report
+	1,  // 16: sched.wire.v1.Status.missing:type_name -> sched.wire.v1.AttemptID
+	9,  // 17: sched.wire.v1.Status.inventory:type_name -> sched.wire.v1.Inventory
+	17, // 18: sched.wire.v1.Inventory.supplies:type_name -> sched.v1.Supply
+	19, // 19: sched.wire.v1.Inventory.devices:type_name -> sched.v1.Device
+	20, // 20: sched.wire.v1.Inventory.qualifier:type_name -> sched.wire.v1.Qualifier
+	1,  // 21: sched.wire.v1.Report.id:type_name -> sched.wire.v1.AttemptID
+	21, // 22: sched.wire.v1.Report.failure:type_name -> sched.v1.Failure
+	12, // 23: sched.wire.v1.Report.tasks:type_name -> sched.wire.v1.TaskReport
+	11, // 24: sched.wire.v1.Report.silence:type_name -> sched.wire.v1.Silence
+	16, // 25: sched.wire.v1.Report.checkpoint:type_name -> sched.v1.Blob
+	16, // 26: sched.wire.v1.Report.outputs:type_name -> sched.v1.Blob
+	21, // 27: sched.wire.v1.TaskReport.failure:type_name -> sched.v1.Failure
+	17, // 28: sched.wire.v1.TaskReport.evidence:type_name -> sched.v1.Supply
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_sched_wire_v1_sync_proto_init() }
@@ -1357,6 +1413,7 @@ func file_sched_wire_v1_sync_proto_init() {
 	if File_sched_wire_v1_sync_proto != nil {
 		return
 	}
+	file_sched_wire_v1_health_proto_init()
 	file_sched_wire_v1_sync_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

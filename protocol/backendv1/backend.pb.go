@@ -150,7 +150,10 @@ type DiscoverRequest struct {
 	// Whether to look for real devices.
 	Hardware bool `protobuf:"varint,2,opt,name=hardware,proto3" json:"hardware,omitempty"`
 	// Only this backend's profiles.
-	Modelled      []*Modelled `protobuf:"bytes,3,rep,name=modelled,proto3" json:"modelled,omitempty"`
+	Modelled []*Modelled `protobuf:"bytes,3,rep,name=modelled,proto3" json:"modelled,omitempty"`
+	// A folder that outlasts the backend's process, and that tasks can read. It
+	// may be empty, or not exist yet.
+	Folder        string `protobuf:"bytes,4,opt,name=folder,proto3" json:"folder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -204,6 +207,13 @@ func (x *DiscoverRequest) GetModelled() []*Modelled {
 		return x.Modelled
 	}
 	return nil
+}
+
+func (x *DiscoverRequest) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
 }
 
 type Modelled struct {
@@ -321,9 +331,11 @@ func (x *Inventory) GetVisibilityVariables() []string {
 }
 
 type Found struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Device        *schedv1.Device        `protobuf:"bytes,1,opt,name=device,proto3" json:"device,omitempty"`
-	Exposure      *Exposure              `protobuf:"bytes,2,opt,name=exposure,proto3" json:"exposure,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Device   *schedv1.Device        `protobuf:"bytes,1,opt,name=device,proto3" json:"device,omitempty"`
+	Exposure *Exposure              `protobuf:"bytes,2,opt,name=exposure,proto3" json:"exposure,omitempty"`
+	// The backend's own. It comes back as it is, wherever the device is named.
+	Handle        string `protobuf:"bytes,3,opt,name=handle,proto3" json:"handle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -370,6 +382,13 @@ func (x *Found) GetExposure() *Exposure {
 		return x.Exposure
 	}
 	return nil
+}
+
+func (x *Found) GetHandle() string {
+	if x != nil {
+		return x.Handle
+	}
+	return ""
 }
 
 // How to show a device to a process.
@@ -616,6 +635,201 @@ func (x *DeviceUse) GetMemoryBytes() uint64 {
 	return 0
 }
 
+type QualifyRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Device *Found                 `protobuf:"bytes,1,opt,name=device,proto3" json:"device,omitempty"`
+	// Only see whether it gives right answers: a job waits, and others may be using it.
+	Brief         bool `protobuf:"varint,2,opt,name=brief,proto3" json:"brief,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QualifyRequest) Reset() {
+	*x = QualifyRequest{}
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QualifyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QualifyRequest) ProtoMessage() {}
+
+func (x *QualifyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QualifyRequest.ProtoReflect.Descriptor instead.
+func (*QualifyRequest) Descriptor() ([]byte, []int) {
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *QualifyRequest) GetDevice() *Found {
+	if x != nil {
+		return x.Device
+	}
+	return nil
+}
+
+func (x *QualifyRequest) GetBrief() bool {
+	if x != nil {
+		return x.Brief
+	}
+	return false
+}
+
+type QualifyResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Checks        []*schedv1.Check       `protobuf:"bytes,1,rep,name=checks,proto3" json:"checks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QualifyResponse) Reset() {
+	*x = QualifyResponse{}
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QualifyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QualifyResponse) ProtoMessage() {}
+
+func (x *QualifyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QualifyResponse.ProtoReflect.Descriptor instead.
+func (*QualifyResponse) Descriptor() ([]byte, []int) {
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *QualifyResponse) GetChecks() []*schedv1.Check {
+	if x != nil {
+		return x.Checks
+	}
+	return nil
+}
+
+type AfflictRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of discovery.
+	Folder string `protobuf:"bytes,1,opt,name=folder,proto3" json:"folder,omitempty"`
+	Device string `protobuf:"bytes,2,opt,name=device,proto3" json:"device,omitempty"`
+	// Left out, it is made well.
+	Ailment       schedv1.Ailment `protobuf:"varint,3,opt,name=ailment,proto3,enum=sched.v1.Ailment" json:"ailment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AfflictRequest) Reset() {
+	*x = AfflictRequest{}
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AfflictRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AfflictRequest) ProtoMessage() {}
+
+func (x *AfflictRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AfflictRequest.ProtoReflect.Descriptor instead.
+func (*AfflictRequest) Descriptor() ([]byte, []int) {
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *AfflictRequest) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
+func (x *AfflictRequest) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
+}
+
+func (x *AfflictRequest) GetAilment() schedv1.Ailment {
+	if x != nil {
+		return x.Ailment
+	}
+	return schedv1.Ailment(0)
+}
+
+type AfflictResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AfflictResponse) Reset() {
+	*x = AfflictResponse{}
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AfflictResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AfflictResponse) ProtoMessage() {}
+
+func (x *AfflictResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AfflictResponse.ProtoReflect.Descriptor instead.
+func (*AfflictResponse) Descriptor() ([]byte, []int) {
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{13}
+}
+
 type InspectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its plan, command and size, as the user gave them.
@@ -637,7 +851,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[10]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +863,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[10]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +876,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{10}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *InspectRequest) GetSpec() *schedv1.JobSpec {
@@ -718,7 +932,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[11]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +944,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[11]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +957,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{11}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *InspectResponse) GetAlternatives() []*schedv1.Alternative {
@@ -813,7 +1027,7 @@ type InspectFileRequest struct {
 
 func (x *InspectFileRequest) Reset() {
 	*x = InspectFileRequest{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +1039,7 @@ func (x *InspectFileRequest) String() string {
 func (*InspectFileRequest) ProtoMessage() {}
 
 func (x *InspectFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[12]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +1052,7 @@ func (x *InspectFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectFileRequest.ProtoReflect.Descriptor instead.
 func (*InspectFileRequest) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{12}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *InspectFileRequest) GetFile() *schedv1.Binary {
@@ -890,7 +1104,7 @@ type InspectFileResponse struct {
 
 func (x *InspectFileResponse) Reset() {
 	*x = InspectFileResponse{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1116,7 @@ func (x *InspectFileResponse) String() string {
 func (*InspectFileResponse) ProtoMessage() {}
 
 func (x *InspectFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[13]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1129,7 @@ func (x *InspectFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectFileResponse.ProtoReflect.Descriptor instead.
 func (*InspectFileResponse) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{13}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *InspectFileResponse) GetSummary() string {
@@ -983,7 +1197,7 @@ type Code struct {
 
 func (x *Code) Reset() {
 	*x = Code{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1209,7 @@ func (x *Code) String() string {
 func (*Code) ProtoMessage() {}
 
 func (x *Code) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[14]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1222,7 @@ func (x *Code) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Code.ProtoReflect.Descriptor instead.
 func (*Code) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{14}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Code) GetKind() string {
@@ -1051,7 +1265,7 @@ type Shipment struct {
 
 func (x *Shipment) Reset() {
 	*x = Shipment{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[15]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1277,7 @@ func (x *Shipment) String() string {
 func (*Shipment) ProtoMessage() {}
 
 func (x *Shipment) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[15]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1290,7 @@ func (x *Shipment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shipment.ProtoReflect.Descriptor instead.
 func (*Shipment) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{15}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Shipment) GetSource() string {
@@ -1117,7 +1331,7 @@ type PrepareRequest struct {
 
 func (x *PrepareRequest) Reset() {
 	*x = PrepareRequest{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[16]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1343,7 @@ func (x *PrepareRequest) String() string {
 func (*PrepareRequest) ProtoMessage() {}
 
 func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[16]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1356,7 @@ func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
 func (*PrepareRequest) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{16}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PrepareRequest) GetJob() uint64 {
@@ -1236,7 +1450,7 @@ type Gang struct {
 
 func (x *Gang) Reset() {
 	*x = Gang{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[17]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +1462,7 @@ func (x *Gang) String() string {
 func (*Gang) ProtoMessage() {}
 
 func (x *Gang) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[17]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1261,7 +1475,7 @@ func (x *Gang) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gang.ProtoReflect.Descriptor instead.
 func (*Gang) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{17}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Gang) GetRank() uint32 {
@@ -1334,7 +1548,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[18]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1560,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[18]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1573,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{18}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *PrepareResponse) GetCommand() []string {
@@ -1395,7 +1609,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[19]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1621,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[19]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1634,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{19}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CollectRequest) GetScratch() string {
@@ -1452,14 +1666,17 @@ type CollectResponse struct {
 	// The output that shows why, if that is not the end of the log.
 	LastLines string `protobuf:"bytes,3,opt,name=last_lines,json=lastLines,proto3" json:"last_lines,omitempty"`
 	// The task failed because it lost another rank, whose failure should lead.
-	LostPeer      bool `protobuf:"varint,4,opt,name=lost_peer,json=lostPeer,proto3" json:"lost_peer,omitempty"`
+	LostPeer bool `protobuf:"varint,4,opt,name=lost_peer,json=lostPeer,proto3" json:"lost_peer,omitempty"`
+	// Why a device may be to blame for the failure. The task's devices are then
+	// checked, and only a failed check counts against them.
+	Suspicion     string `protobuf:"bytes,8,opt,name=suspicion,proto3" json:"suspicion,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[20]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1688,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_backend_v1_backend_proto_msgTypes[20]
+	mi := &file_sched_backend_v1_backend_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1701,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{20}
+	return file_sched_backend_v1_backend_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CollectResponse) GetEvidence() []*schedv1.Supply {
@@ -1515,11 +1732,18 @@ func (x *CollectResponse) GetLostPeer() bool {
 	return false
 }
 
+func (x *CollectResponse) GetSuspicion() string {
+	if x != nil {
+		return x.Suspicion
+	}
+	return ""
+}
+
 var File_sched_backend_v1_backend_proto protoreflect.FileDescriptor
 
 const file_sched_backend_v1_backend_proto_rawDesc = "" +
 	"\n" +
-	"\x1esched/backend/v1/backend.proto\x12\x10sched.backend.v1\x1a\x17sched/v1/contract.proto\x1a\x12sched/v1/job.proto\x1a\x13sched/v1/node.proto\"\x11\n" +
+	"\x1esched/backend/v1/backend.proto\x12\x10sched.backend.v1\x1a\x17sched/v1/contract.proto\x1a\x17sched/v1/evidence.proto\x1a\x12sched/v1/job.proto\x1a\x13sched/v1/node.proto\"\x11\n" +
 	"\x0fDescribeRequest\"\xb7\x01\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
@@ -1528,21 +1752,23 @@ const file_sched_backend_v1_backend_proto_rawDesc = "" +
 	"\binspects\x18\x04 \x01(\bR\binspects\x12\x12\n" +
 	"\x04runs\x18\x05 \x01(\bR\x04runs\x12%\n" +
 	"\x0einspects_files\x18\n" +
-	" \x01(\bR\rinspectsFiles\"y\n" +
+	" \x01(\bR\rinspectsFiles\"\x91\x01\n" +
 	"\x0fDiscoverRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1a\n" +
 	"\bhardware\x18\x02 \x01(\bR\bhardware\x126\n" +
-	"\bmodelled\x18\x03 \x03(\v2\x1a.sched.backend.v1.ModelledR\bmodelled\":\n" +
+	"\bmodelled\x18\x03 \x03(\v2\x1a.sched.backend.v1.ModelledR\bmodelled\x12\x16\n" +
+	"\x06folder\x18\x04 \x01(\tR\x06folder\":\n" +
 	"\bModelled\x12\x18\n" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\"\xa8\x01\n" +
 	"\tInventory\x121\n" +
 	"\adevices\x18\x01 \x03(\v2\x17.sched.backend.v1.FoundR\adevices\x125\n" +
 	"\rhost_supplies\x18\x02 \x03(\v2\x10.sched.v1.SupplyR\fhostSupplies\x121\n" +
-	"\x14visibility_variables\x18\x03 \x03(\tR\x13visibilityVariables\"i\n" +
+	"\x14visibility_variables\x18\x03 \x03(\tR\x13visibilityVariables\"\x81\x01\n" +
 	"\x05Found\x12(\n" +
 	"\x06device\x18\x01 \x01(\v2\x10.sched.v1.DeviceR\x06device\x126\n" +
-	"\bexposure\x18\x02 \x01(\v2\x1a.sched.backend.v1.ExposureR\bexposure\"\xf4\x02\n" +
+	"\bexposure\x18\x02 \x01(\v2\x1a.sched.backend.v1.ExposureR\bexposure\x12\x16\n" +
+	"\x06handle\x18\x03 \x01(\tR\x06handle\"\xf4\x02\n" +
 	"\bExposure\x12\x1b\n" +
 	"\x06number\x18\x01 \x01(\rH\x00R\x06number\x88\x01\x01\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x125\n" +
@@ -1567,7 +1793,17 @@ const file_sched_backend_v1_backend_proto_rawDesc = "" +
 	"\fbusy_percent\x18\x02 \x01(\rH\x00R\vbusyPercent\x88\x01\x01\x12&\n" +
 	"\fmemory_bytes\x18\x03 \x01(\x04H\x01R\vmemoryBytes\x88\x01\x01B\x0f\n" +
 	"\r_busy_percentB\x0f\n" +
-	"\r_memory_bytes\"\xa1\x01\n" +
+	"\r_memory_bytes\"W\n" +
+	"\x0eQualifyRequest\x12/\n" +
+	"\x06device\x18\x01 \x01(\v2\x17.sched.backend.v1.FoundR\x06device\x12\x14\n" +
+	"\x05brief\x18\x02 \x01(\bR\x05brief\":\n" +
+	"\x0fQualifyResponse\x12'\n" +
+	"\x06checks\x18\x01 \x03(\v2\x0f.sched.v1.CheckR\x06checks\"m\n" +
+	"\x0eAfflictRequest\x12\x16\n" +
+	"\x06folder\x18\x01 \x01(\tR\x06folder\x12\x16\n" +
+	"\x06device\x18\x02 \x01(\tR\x06device\x12+\n" +
+	"\aailment\x18\x03 \x01(\x0e2\x11.sched.v1.AilmentR\aailment\"\x11\n" +
+	"\x0fAfflictResponse\"\xa1\x01\n" +
 	"\x0eInspectRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.sched.v1.JobSpecR\x04spec\x12\x16\n" +
 	"\x06folder\x18\x02 \x01(\tR\x06folder\x12\x16\n" +
@@ -1638,17 +1874,20 @@ const file_sched_backend_v1_backend_proto_rawDesc = "" +
 	"\x0eCollectRequest\x12\x18\n" +
 	"\ascratch\x18\x01 \x01(\tR\ascratch\x12\x1b\n" +
 	"\texit_code\x18\x02 \x01(\x05R\bexitCode\x12\x17\n" +
-	"\alog_end\x18\x03 \x01(\fR\x06logEnd\"\x95\x01\n" +
+	"\alog_end\x18\x03 \x01(\fR\x06logEnd\"\xb3\x01\n" +
 	"\x0fCollectResponse\x12,\n" +
 	"\bevidence\x18\x01 \x03(\v2\x10.sched.v1.SupplyR\bevidence\x12\x18\n" +
 	"\afailure\x18\x02 \x01(\tR\afailure\x12\x1d\n" +
 	"\n" +
 	"last_lines\x18\x03 \x01(\tR\tlastLines\x12\x1b\n" +
-	"\tlost_peer\x18\x04 \x01(\bR\blostPeer2\xc6\x04\n" +
+	"\tlost_peer\x18\x04 \x01(\bR\blostPeer\x12\x1c\n" +
+	"\tsuspicion\x18\b \x01(\tR\tsuspicion2\xe6\x05\n" +
 	"\aBackend\x12Q\n" +
 	"\bDescribe\x12!.sched.backend.v1.DescribeRequest\x1a\".sched.backend.v1.DescribeResponse\x12L\n" +
 	"\bDiscover\x12!.sched.backend.v1.DiscoverRequest\x1a\x1b.sched.backend.v1.Inventory0\x01\x12N\n" +
 	"\aMeasure\x12 .sched.backend.v1.MeasureRequest\x1a!.sched.backend.v1.MeasureResponse\x12N\n" +
+	"\aQualify\x12 .sched.backend.v1.QualifyRequest\x1a!.sched.backend.v1.QualifyResponse\x12N\n" +
+	"\aAfflict\x12 .sched.backend.v1.AfflictRequest\x1a!.sched.backend.v1.AfflictResponse\x12N\n" +
 	"\aInspect\x12 .sched.backend.v1.InspectRequest\x1a!.sched.backend.v1.InspectResponse\x12Z\n" +
 	"\vInspectFile\x12$.sched.backend.v1.InspectFileRequest\x1a%.sched.backend.v1.InspectFileResponse\x12N\n" +
 	"\aPrepare\x12 .sched.backend.v1.PrepareRequest\x1a!.sched.backend.v1.PrepareResponse\x12N\n" +
@@ -1666,7 +1905,7 @@ func file_sched_backend_v1_backend_proto_rawDescGZIP() []byte {
 	return file_sched_backend_v1_backend_proto_rawDescData
 }
 
-var file_sched_backend_v1_backend_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_sched_backend_v1_backend_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_sched_backend_v1_backend_proto_goTypes = []any{
 	(*DescribeRequest)(nil),     // 0: sched.backend.v1.DescribeRequest
 	(*DescribeResponse)(nil),    // 1: sched.backend.v1.DescribeResponse
@@ -1678,72 +1917,85 @@ var file_sched_backend_v1_backend_proto_goTypes = []any{
 	(*MeasureRequest)(nil),      // 7: sched.backend.v1.MeasureRequest
 	(*MeasureResponse)(nil),     // 8: sched.backend.v1.MeasureResponse
 	(*DeviceUse)(nil),           // 9: sched.backend.v1.DeviceUse
-	(*InspectRequest)(nil),      // 10: sched.backend.v1.InspectRequest
-	(*InspectResponse)(nil),     // 11: sched.backend.v1.InspectResponse
-	(*InspectFileRequest)(nil),  // 12: sched.backend.v1.InspectFileRequest
-	(*InspectFileResponse)(nil), // 13: sched.backend.v1.InspectFileResponse
-	(*Code)(nil),                // 14: sched.backend.v1.Code
-	(*Shipment)(nil),            // 15: sched.backend.v1.Shipment
-	(*PrepareRequest)(nil),      // 16: sched.backend.v1.PrepareRequest
-	(*Gang)(nil),                // 17: sched.backend.v1.Gang
-	(*PrepareResponse)(nil),     // 18: sched.backend.v1.PrepareResponse
-	(*CollectRequest)(nil),      // 19: sched.backend.v1.CollectRequest
-	(*CollectResponse)(nil),     // 20: sched.backend.v1.CollectResponse
-	nil,                         // 21: sched.backend.v1.Exposure.EnvEntry
-	nil,                         // 22: sched.backend.v1.Exposure.ImageFlagsEntry
-	nil,                         // 23: sched.backend.v1.PrepareResponse.EnvEntry
-	(*schedv1.Supply)(nil),      // 24: sched.v1.Supply
-	(*schedv1.Device)(nil),      // 25: sched.v1.Device
-	(*schedv1.JobSpec)(nil),     // 26: sched.v1.JobSpec
-	(*schedv1.Alternative)(nil), // 27: sched.v1.Alternative
-	(*schedv1.Output)(nil),      // 28: sched.v1.Output
-	(*schedv1.Binary)(nil),      // 29: sched.v1.Binary
-	(*schedv1.Demand)(nil),      // 30: sched.v1.Demand
+	(*QualifyRequest)(nil),      // 10: sched.backend.v1.QualifyRequest
+	(*QualifyResponse)(nil),     // 11: sched.backend.v1.QualifyResponse
+	(*AfflictRequest)(nil),      // 12: sched.backend.v1.AfflictRequest
+	(*AfflictResponse)(nil),     // 13: sched.backend.v1.AfflictResponse
+	(*InspectRequest)(nil),      // 14: sched.backend.v1.InspectRequest
+	(*InspectResponse)(nil),     // 15: sched.backend.v1.InspectResponse
+	(*InspectFileRequest)(nil),  // 16: sched.backend.v1.InspectFileRequest
+	(*InspectFileResponse)(nil), // 17: sched.backend.v1.InspectFileResponse
+	(*Code)(nil),                // 18: sched.backend.v1.Code
+	(*Shipment)(nil),            // 19: sched.backend.v1.Shipment
+	(*PrepareRequest)(nil),      // 20: sched.backend.v1.PrepareRequest
+	(*Gang)(nil),                // 21: sched.backend.v1.Gang
+	(*PrepareResponse)(nil),     // 22: sched.backend.v1.PrepareResponse
+	(*CollectRequest)(nil),      // 23: sched.backend.v1.CollectRequest
+	(*CollectResponse)(nil),     // 24: sched.backend.v1.CollectResponse
+	nil,                         // 25: sched.backend.v1.Exposure.EnvEntry
+	nil,                         // 26: sched.backend.v1.Exposure.ImageFlagsEntry
+	nil,                         // 27: sched.backend.v1.PrepareResponse.EnvEntry
+	(*schedv1.Supply)(nil),      // 28: sched.v1.Supply
+	(*schedv1.Device)(nil),      // 29: sched.v1.Device
+	(*schedv1.Check)(nil),       // 30: sched.v1.Check
+	(schedv1.Ailment)(0),        // 31: sched.v1.Ailment
+	(*schedv1.JobSpec)(nil),     // 32: sched.v1.JobSpec
+	(*schedv1.Alternative)(nil), // 33: sched.v1.Alternative
+	(*schedv1.Output)(nil),      // 34: sched.v1.Output
+	(*schedv1.Binary)(nil),      // 35: sched.v1.Binary
+	(*schedv1.Demand)(nil),      // 36: sched.v1.Demand
 }
 var file_sched_backend_v1_backend_proto_depIdxs = []int32{
 	3,  // 0: sched.backend.v1.DiscoverRequest.modelled:type_name -> sched.backend.v1.Modelled
 	5,  // 1: sched.backend.v1.Inventory.devices:type_name -> sched.backend.v1.Found
-	24, // 2: sched.backend.v1.Inventory.host_supplies:type_name -> sched.v1.Supply
-	25, // 3: sched.backend.v1.Found.device:type_name -> sched.v1.Device
+	28, // 2: sched.backend.v1.Inventory.host_supplies:type_name -> sched.v1.Supply
+	29, // 3: sched.backend.v1.Found.device:type_name -> sched.v1.Device
 	6,  // 4: sched.backend.v1.Found.exposure:type_name -> sched.backend.v1.Exposure
-	21, // 5: sched.backend.v1.Exposure.env:type_name -> sched.backend.v1.Exposure.EnvEntry
-	22, // 6: sched.backend.v1.Exposure.image_flags:type_name -> sched.backend.v1.Exposure.ImageFlagsEntry
+	25, // 5: sched.backend.v1.Exposure.env:type_name -> sched.backend.v1.Exposure.EnvEntry
+	26, // 6: sched.backend.v1.Exposure.image_flags:type_name -> sched.backend.v1.Exposure.ImageFlagsEntry
 	9,  // 7: sched.backend.v1.MeasureResponse.uses:type_name -> sched.backend.v1.DeviceUse
-	26, // 8: sched.backend.v1.InspectRequest.spec:type_name -> sched.v1.JobSpec
-	27, // 9: sched.backend.v1.InspectResponse.alternatives:type_name -> sched.v1.Alternative
-	15, // 10: sched.backend.v1.InspectResponse.send:type_name -> sched.backend.v1.Shipment
-	28, // 11: sched.backend.v1.InspectResponse.fetch:type_name -> sched.v1.Output
-	29, // 12: sched.backend.v1.InspectResponse.binaries:type_name -> sched.v1.Binary
-	29, // 13: sched.backend.v1.InspectFileRequest.file:type_name -> sched.v1.Binary
-	30, // 14: sched.backend.v1.InspectFileResponse.host:type_name -> sched.v1.Demand
-	27, // 15: sched.backend.v1.InspectFileResponse.devices:type_name -> sched.v1.Alternative
-	27, // 16: sched.backend.v1.InspectFileResponse.devices_in_part:type_name -> sched.v1.Alternative
-	14, // 17: sched.backend.v1.InspectFileResponse.code:type_name -> sched.backend.v1.Code
-	29, // 18: sched.backend.v1.InspectFileResponse.contents:type_name -> sched.v1.Binary
-	26, // 19: sched.backend.v1.PrepareRequest.spec:type_name -> sched.v1.JobSpec
-	17, // 20: sched.backend.v1.PrepareRequest.gang:type_name -> sched.backend.v1.Gang
-	5,  // 21: sched.backend.v1.PrepareRequest.devices:type_name -> sched.backend.v1.Found
-	23, // 22: sched.backend.v1.PrepareResponse.env:type_name -> sched.backend.v1.PrepareResponse.EnvEntry
-	24, // 23: sched.backend.v1.CollectResponse.evidence:type_name -> sched.v1.Supply
-	0,  // 24: sched.backend.v1.Backend.Describe:input_type -> sched.backend.v1.DescribeRequest
-	2,  // 25: sched.backend.v1.Backend.Discover:input_type -> sched.backend.v1.DiscoverRequest
-	7,  // 26: sched.backend.v1.Backend.Measure:input_type -> sched.backend.v1.MeasureRequest
-	10, // 27: sched.backend.v1.Backend.Inspect:input_type -> sched.backend.v1.InspectRequest
-	12, // 28: sched.backend.v1.Backend.InspectFile:input_type -> sched.backend.v1.InspectFileRequest
-	16, // 29: sched.backend.v1.Backend.Prepare:input_type -> sched.backend.v1.PrepareRequest
-	19, // 30: sched.backend.v1.Backend.Collect:input_type -> sched.backend.v1.CollectRequest
-	1,  // 31: sched.backend.v1.Backend.Describe:output_type -> sched.backend.v1.DescribeResponse
-	4,  // 32: sched.backend.v1.Backend.Discover:output_type -> sched.backend.v1.Inventory
-	8,  // 33: sched.backend.v1.Backend.Measure:output_type -> sched.backend.v1.MeasureResponse
-	11, // 34: sched.backend.v1.Backend.Inspect:output_type -> sched.backend.v1.InspectResponse
-	13, // 35: sched.backend.v1.Backend.InspectFile:output_type -> sched.backend.v1.InspectFileResponse
-	18, // 36: sched.backend.v1.Backend.Prepare:output_type -> sched.backend.v1.PrepareResponse
-	20, // 37: sched.backend.v1.Backend.Collect:output_type -> sched.backend.v1.CollectResponse
-	31, // [31:38] is the sub-list for method output_type
-	24, // [24:31] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	5,  // 8: sched.backend.v1.QualifyRequest.device:type_name -> sched.backend.v1.Found
+	30, // 9: sched.backend.v1.QualifyResponse.checks:type_name -> sched.v1.Check
+	31, // 10: sched.backend.v1.AfflictRequest.ailment:type_name -> sched.v1.Ailment
+	32, // 11: sched.backend.v1.InspectRequest.spec:type_name -> sched.v1.JobSpec
+	33, // 12: sched.backend.v1.InspectResponse.alternatives:type_name -> sched.v1.Alternative
+	19, // 13: sched.backend.v1.InspectResponse.send:type_name -> sched.backend.v1.Shipment
+	34, // 14: sched.backend.v1.InspectResponse.fetch:type_name -> sched.v1.Output
+	35, // 15: sched.backend.v1.InspectResponse.binaries:type_name -> sched.v1.Binary
+	35, // 16: sched.backend.v1.InspectFileRequest.file:type_name -> sched.v1.Binary
+	36, // 17: sched.backend.v1.InspectFileResponse.host:type_name -> sched.v1.Demand
+	33, // 18: sched.backend.v1.InspectFileResponse.devices:type_name -> sched.v1.Alternative
+	33, // 19: sched.backend.v1.InspectFileResponse.devices_in_part:type_name -> sched.v1.Alternative
+	18, // 20: sched.backend.v1.InspectFileResponse.code:type_name -> sched.backend.v1.Code
+	35, // 21: sched.backend.v1.InspectFileResponse.contents:type_name -> sched.v1.Binary
+	32, // 22: sched.backend.v1.PrepareRequest.spec:type_name -> sched.v1.JobSpec
+	21, // 23: sched.backend.v1.PrepareRequest.gang:type_name -> sched.backend.v1.Gang
+	5,  // 24: sched.backend.v1.PrepareRequest.devices:type_name -> sched.backend.v1.Found
+	27, // 25: sched.backend.v1.PrepareResponse.env:type_name -> sched.backend.v1.PrepareResponse.EnvEntry
+	28, // 26: sched.backend.v1.CollectResponse.evidence:type_name -> sched.v1.Supply
+	0,  // 27: sched.backend.v1.Backend.Describe:input_type -> sched.backend.v1.DescribeRequest
+	2,  // 28: sched.backend.v1.Backend.Discover:input_type -> sched.backend.v1.DiscoverRequest
+	7,  // 29: sched.backend.v1.Backend.Measure:input_type -> sched.backend.v1.MeasureRequest
+	10, // 30: sched.backend.v1.Backend.Qualify:input_type -> sched.backend.v1.QualifyRequest
+	12, // 31: sched.backend.v1.Backend.Afflict:input_type -> sched.backend.v1.AfflictRequest
+	14, // 32: sched.backend.v1.Backend.Inspect:input_type -> sched.backend.v1.InspectRequest
+	16, // 33: sched.backend.v1.Backend.InspectFile:input_type -> sched.backend.v1.InspectFileRequest
+	20, // 34: sched.backend.v1.Backend.Prepare:input_type -> sched.backend.v1.PrepareRequest
+	23, // 35: sched.backend.v1.Backend.Collect:input_type -> sched.backend.v1.CollectRequest
+	1,  // 36: sched.backend.v1.Backend.Describe:output_type -> sched.backend.v1.DescribeResponse
+	4,  // 37: sched.backend.v1.Backend.Discover:output_type -> sched.backend.v1.Inventory
+	8,  // 38: sched.backend.v1.Backend.Measure:output_type -> sched.backend.v1.MeasureResponse
+	11, // 39: sched.backend.v1.Backend.Qualify:output_type -> sched.backend.v1.QualifyResponse
+	13, // 40: sched.backend.v1.Backend.Afflict:output_type -> sched.backend.v1.AfflictResponse
+	15, // 41: sched.backend.v1.Backend.Inspect:output_type -> sched.backend.v1.InspectResponse
+	17, // 42: sched.backend.v1.Backend.InspectFile:output_type -> sched.backend.v1.InspectFileResponse
+	22, // 43: sched.backend.v1.Backend.Prepare:output_type -> sched.backend.v1.PrepareResponse
+	24, // 44: sched.backend.v1.Backend.Collect:output_type -> sched.backend.v1.CollectResponse
+	36, // [36:45] is the sub-list for method output_type
+	27, // [27:36] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_sched_backend_v1_backend_proto_init() }
@@ -1759,7 +2011,7 @@ func file_sched_backend_v1_backend_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_backend_v1_backend_proto_rawDesc), len(file_sched_backend_v1_backend_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

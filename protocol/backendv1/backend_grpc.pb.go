@@ -22,6 +22,8 @@ const (
 	Backend_Describe_FullMethodName    = "/sched.backend.v1.Backend/Describe"
 	Backend_Discover_FullMethodName    = "/sched.backend.v1.Backend/Discover"
 	Backend_Measure_FullMethodName     = "/sched.backend.v1.Backend/Measure"
+	Backend_Qualify_FullMethodName     = "/sched.backend.v1.Backend/Qualify"
+	Backend_Afflict_FullMethodName     = "/sched.backend.v1.Backend/Afflict"
 	Backend_Inspect_FullMethodName     = "/sched.backend.v1.Backend/Inspect"
 	Backend_InspectFile_FullMethodName = "/sched.backend.v1.Backend/InspectFile"
 	Backend_Prepare_FullMethodName     = "/sched.backend.v1.Backend/Prepare"
@@ -41,6 +43,11 @@ type BackendClient interface {
 	// Says how busy some of the discovered devices are now. It is optional, and
 	// is called every few seconds while a task has them.
 	Measure(ctx context.Context, in *MeasureRequest, opts ...grpc.CallOption) (*MeasureResponse, error)
+	// Checks one of the discovered devices. It is optional. For a real device it
+	// is called in a process of its own, which is killed if it takes too long.
+	Qualify(ctx context.Context, in *QualifyRequest, opts ...grpc.CallOption) (*QualifyResponse, error)
+	// Makes a modelled device ill or well, also under a running task. It is optional.
+	Afflict(ctx context.Context, in *AfflictRequest, opts ...grpc.CallOption) (*AfflictResponse, error)
 	// Needs no device. It is called at submit, and again on each node.
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
 	// Reads one file of any backend's job, without running it. It is optional,
@@ -93,6 +100,26 @@ func (c *backendClient) Measure(ctx context.Context, in *MeasureRequest, opts ..
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(MeasureResponse)
 	err := c.cc.Invoke(ctx, Backend_Measure_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *backendClient) Qualify(ctx context.Context, in *QualifyRequest, opts ...grpc.CallOption) (*QualifyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(QualifyResponse)
+	err := c.cc.Invoke(ctx, Backend_Qualify_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *backendClient) Afflict(ctx context.Context, in *AfflictRequest, opts ...grpc.CallOption) (*AfflictResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AfflictResponse)
+	err := c.cc.Invoke(ctx, Backend_Afflict_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -152,6 +179,11 @@ type BackendServer interface {
 	// Says how busy some of the discovered devices are now. It is optional, and
 	// is called every few seconds while a task has them.
 	Measure(context.Context, *MeasureRequest) (*MeasureResponse, error)
+	// Checks one of the discovered devices. It is optional. For a real device it
+	// is called in a process of its own, which is killed if it takes too long.
+	Qualify(context.Context, *QualifyRequest) (*QualifyResponse, error)
+	// Makes a modelled device ill or well, also under a running task. It is optional.
+	Afflict(context.Context, *AfflictRequest) (*AfflictResponse, error)
 	// Needs no device. It is called at submit, and again on each node.
 	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
 	// Reads one file of any backend's job, without running it. It is optional,
@@ -179,6 +211,12 @@ func (UnimplementedBackendServer) Discover(*DiscoverRequest, grpc.ServerStreamin
 }
 func (UnimplementedBackendServer) Measure(context.Context, *MeasureRequest) (*MeasureResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Measure not implemented")
+}
+func (UnimplementedBackendServer) Qualify(context.Context, *QualifyRequest) (*QualifyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Qualify not implemented")
+}
+func (UnimplementedBackendServer) Afflict(context.Context, *AfflictRequest) (*AfflictResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Afflict not implemented")
 }
 func (UnimplementedBackendServer) Inspect(context.Context, *InspectRequest) (*InspectResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Inspect not implemented")
@@ -256,6 +294,42 @@ func _Backend_Measure_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(BackendServer).Measure(ctx, req.(*MeasureRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Backend_Qualify_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(QualifyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BackendServer).Qualify(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Backend_Qualify_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BackendServer).Qualify(ctx, req.(*QualifyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Backend_Afflict_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AfflictRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BackendServer).Afflict(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Backend_Afflict_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BackendServer).Afflict(ctx, req.(*AfflictRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -346,6 +420,14 @@ var Backend_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Measure",
 			Handler:    _Backend_Measure_Handler,
+		},
+		{
+			MethodName: "Qualify",
+			Handler:    _Backend_Qualify_Handler,
+		},
+		{
+			MethodName: "Afflict",
+			Handler:    _Backend_Afflict_Handler,
 		},
 		{
 			MethodName: "Inspect",

@@ -1471,8 +1471,10 @@ type DrainNodeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// False resumes it.
-	Drain         bool   `protobuf:"varint,2,opt,name=drain,proto3" json:"drain,omitempty"`
-	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Drain  bool   `protobuf:"varint,2,opt,name=drain,proto3" json:"drain,omitempty"`
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Return these withdrawn devices to service unchecked, and leave the node as it is.
+	Devices       []string `protobuf:"bytes,4,rep,name=devices,proto3" json:"devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1526,6 +1528,13 @@ func (x *DrainNodeRequest) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *DrainNodeRequest) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
 }
 
 type DrainNodeResponse struct {
@@ -1652,6 +1661,326 @@ func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
 	return file_sched_v1_api_proto_rawDescGZIP(), []int{27}
 }
 
+type QualifyNodeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Left out, the host and all its devices.
+	Devices       []string `protobuf:"bytes,2,rep,name=devices,proto3" json:"devices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QualifyNodeRequest) Reset() {
+	*x = QualifyNodeRequest{}
+	mi := &file_sched_v1_api_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QualifyNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QualifyNodeRequest) ProtoMessage() {}
+
+func (x *QualifyNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_api_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QualifyNodeRequest.ProtoReflect.Descriptor instead.
+func (*QualifyNodeRequest) Descriptor() ([]byte, []int) {
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *QualifyNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *QualifyNodeRequest) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+type QualifyNodeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QualifyNodeResponse) Reset() {
+	*x = QualifyNodeResponse{}
+	mi := &file_sched_v1_api_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QualifyNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QualifyNodeResponse) ProtoMessage() {}
+
+func (x *QualifyNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_api_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QualifyNodeResponse.ProtoReflect.Descriptor instead.
+func (*QualifyNodeResponse) Descriptor() ([]byte, []int) {
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{29}
+}
+
+type AfflictDeviceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// A modelled one.
+	Device string `protobuf:"bytes,2,opt,name=device,proto3" json:"device,omitempty"`
+	// Left out, it is made well.
+	Ailment       Ailment `protobuf:"varint,3,opt,name=ailment,proto3,enum=sched.v1.Ailment" json:"ailment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AfflictDeviceRequest) Reset() {
+	*x = AfflictDeviceRequest{}
+	mi := &file_sched_v1_api_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AfflictDeviceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AfflictDeviceRequest) ProtoMessage() {}
+
+func (x *AfflictDeviceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_api_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AfflictDeviceRequest.ProtoReflect.Descriptor instead.
+func (*AfflictDeviceRequest) Descriptor() ([]byte, []int) {
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *AfflictDeviceRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *AfflictDeviceRequest) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
+}
+
+func (x *AfflictDeviceRequest) GetAilment() Ailment {
+	if x != nil {
+		return x.Ailment
+	}
+	return Ailment_AILMENT_UNSPECIFIED
+}
+
+type AfflictDeviceResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AfflictDeviceResponse) Reset() {
+	*x = AfflictDeviceResponse{}
+	mi := &file_sched_v1_api_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AfflictDeviceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AfflictDeviceResponse) ProtoMessage() {}
+
+func (x *AfflictDeviceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_api_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AfflictDeviceResponse.ProtoReflect.Descriptor instead.
+func (*AfflictDeviceResponse) Descriptor() ([]byte, []int) {
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{31}
+}
+
+// Give either a job, or a node with any of the filters.
+type ListEvidenceRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Job    *JobRef                `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Node   string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Device string                 `protobuf:"bytes,3,opt,name=device,proto3" json:"device,omitempty"`
+	// Only the records that back this supply now.
+	Supply string `protobuf:"bytes,4,opt,name=supply,proto3" json:"supply,omitempty"`
+	// Only the latest qualification of the host and of each device.
+	Latest        bool `protobuf:"varint,5,opt,name=latest,proto3" json:"latest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEvidenceRequest) Reset() {
+	*x = ListEvidenceRequest{}
+	mi := &file_sched_v1_api_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEvidenceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEvidenceRequest) ProtoMessage() {}
+
+func (x *ListEvidenceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_api_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEvidenceRequest.ProtoReflect.Descriptor instead.
+func (*ListEvidenceRequest) Descriptor() ([]byte, []int) {
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ListEvidenceRequest) GetJob() *JobRef {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *ListEvidenceRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ListEvidenceRequest) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
+}
+
+func (x *ListEvidenceRequest) GetSupply() string {
+	if x != nil {
+		return x.Supply
+	}
+	return ""
+}
+
+func (x *ListEvidenceRequest) GetLatest() bool {
+	if x != nil {
+		return x.Latest
+	}
+	return false
+}
+
+type ListEvidenceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Records []*EvidenceRecord `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	// How many older ones did not fit.
+	Omitted       uint32 `protobuf:"varint,2,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEvidenceResponse) Reset() {
+	*x = ListEvidenceResponse{}
+	mi := &file_sched_v1_api_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEvidenceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEvidenceResponse) ProtoMessage() {}
+
+func (x *ListEvidenceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_api_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEvidenceResponse.ProtoReflect.Descriptor instead.
+func (*ListEvidenceResponse) Descriptor() ([]byte, []int) {
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *ListEvidenceResponse) GetRecords() []*EvidenceRecord {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+func (x *ListEvidenceResponse) GetOmitted() uint32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Names the token without giving it away.
@@ -1667,7 +1996,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_sched_v1_api_proto_msgTypes[28]
+	mi := &file_sched_v1_api_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1679,7 +2008,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[28]
+	mi := &file_sched_v1_api_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1692,7 +2021,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{28}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Token) GetId() string {
@@ -1743,7 +2072,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[29]
+	mi := &file_sched_v1_api_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +2084,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[29]
+	mi := &file_sched_v1_api_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +2097,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{29}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CreateTokenRequest) GetRole() Role {
@@ -1803,7 +2132,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[30]
+	mi := &file_sched_v1_api_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1815,7 +2144,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[30]
+	mi := &file_sched_v1_api_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1828,7 +2157,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{30}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CreateTokenResponse) GetToken() string {
@@ -1853,7 +2182,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[31]
+	mi := &file_sched_v1_api_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +2194,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[31]
+	mi := &file_sched_v1_api_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +2207,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{31}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{37}
 }
 
 type ListTokensResponse struct {
@@ -1890,7 +2219,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[32]
+	mi := &file_sched_v1_api_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1902,7 +2231,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[32]
+	mi := &file_sched_v1_api_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1915,7 +2244,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{32}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -1934,7 +2263,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[33]
+	mi := &file_sched_v1_api_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1946,7 +2275,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[33]
+	mi := &file_sched_v1_api_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1959,7 +2288,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{33}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -1977,7 +2306,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[34]
+	mi := &file_sched_v1_api_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1989,7 +2318,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[34]
+	mi := &file_sched_v1_api_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2002,7 +2331,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{34}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{40}
 }
 
 type Member struct {
@@ -2018,7 +2347,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_sched_v1_api_proto_msgTypes[35]
+	mi := &file_sched_v1_api_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2359,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[35]
+	mi := &file_sched_v1_api_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2043,7 +2372,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{35}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Member) GetName() string {
@@ -2082,7 +2411,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[36]
+	mi := &file_sched_v1_api_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2094,7 +2423,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[36]
+	mi := &file_sched_v1_api_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2107,7 +2436,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{36}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{42}
 }
 
 type ListMembersResponse struct {
@@ -2119,7 +2448,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[37]
+	mi := &file_sched_v1_api_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2131,7 +2460,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[37]
+	mi := &file_sched_v1_api_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2144,7 +2473,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{37}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -2163,7 +2492,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[38]
+	mi := &file_sched_v1_api_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2175,7 +2504,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[38]
+	mi := &file_sched_v1_api_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2188,7 +2517,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{38}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RemoveMemberRequest) GetName() string {
@@ -2206,7 +2535,7 @@ type RemoveMemberResponse struct {
 
 func (x *RemoveMemberResponse) Reset() {
 	*x = RemoveMemberResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[39]
+	mi := &file_sched_v1_api_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2218,7 +2547,7 @@ func (x *RemoveMemberResponse) String() string {
 func (*RemoveMemberResponse) ProtoMessage() {}
 
 func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[39]
+	mi := &file_sched_v1_api_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2231,7 +2560,7 @@ func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberResponse.ProtoReflect.Descriptor instead.
 func (*RemoveMemberResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{39}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{45}
 }
 
 // The cluster's own settings, which every server shares.
@@ -2249,13 +2578,15 @@ type Settings struct {
 	// Per user: jobs that have not ended, and requests a second.
 	JobsPerUser       *uint32 `protobuf:"varint,6,opt,name=jobs_per_user,json=jobsPerUser,proto3,oneof" json:"jobs_per_user,omitempty"`
 	RequestsPerSecond *uint32 `protobuf:"varint,7,opt,name=requests_per_second,json=requestsPerSecond,proto3,oneof" json:"requests_per_second,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The share of devices, and of nodes, that failed checks and faults may keep out of service.
+	AutoDrainPercent *uint32 `protobuf:"varint,12,opt,name=auto_drain_percent,json=autoDrainPercent,proto3,oneof" json:"auto_drain_percent,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_sched_v1_api_proto_msgTypes[40]
+	mi := &file_sched_v1_api_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2267,7 +2598,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[40]
+	mi := &file_sched_v1_api_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2280,7 +2611,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{40}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Settings) GetNodeGrace() *durationpb.Duration {
@@ -2332,6 +2663,13 @@ func (x *Settings) GetRequestsPerSecond() uint32 {
 	return 0
 }
 
+func (x *Settings) GetAutoDrainPercent() uint32 {
+	if x != nil && x.AutoDrainPercent != nil {
+		return *x.AutoDrainPercent
+	}
+	return 0
+}
+
 type ConfigureRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Change        *Settings              `protobuf:"bytes,1,opt,name=change,proto3" json:"change,omitempty"`
@@ -2341,7 +2679,7 @@ type ConfigureRequest struct {
 
 func (x *ConfigureRequest) Reset() {
 	*x = ConfigureRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[41]
+	mi := &file_sched_v1_api_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2353,7 +2691,7 @@ func (x *ConfigureRequest) String() string {
 func (*ConfigureRequest) ProtoMessage() {}
 
 func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[41]
+	mi := &file_sched_v1_api_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2366,7 +2704,7 @@ func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureRequest.ProtoReflect.Descriptor instead.
 func (*ConfigureRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{41}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ConfigureRequest) GetChange() *Settings {
@@ -2385,7 +2723,7 @@ type ConfigureResponse struct {
 
 func (x *ConfigureResponse) Reset() {
 	*x = ConfigureResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[42]
+	mi := &file_sched_v1_api_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2397,7 +2735,7 @@ func (x *ConfigureResponse) String() string {
 func (*ConfigureResponse) ProtoMessage() {}
 
 func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[42]
+	mi := &file_sched_v1_api_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2410,7 +2748,7 @@ func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureResponse.ProtoReflect.Descriptor instead.
 func (*ConfigureResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{42}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ConfigureResponse) GetSettings() *Settings {
@@ -2432,7 +2770,7 @@ type AuditEntry struct {
 
 func (x *AuditEntry) Reset() {
 	*x = AuditEntry{}
-	mi := &file_sched_v1_api_proto_msgTypes[43]
+	mi := &file_sched_v1_api_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2444,7 +2782,7 @@ func (x *AuditEntry) String() string {
 func (*AuditEntry) ProtoMessage() {}
 
 func (x *AuditEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[43]
+	mi := &file_sched_v1_api_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2457,7 +2795,7 @@ func (x *AuditEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditEntry.ProtoReflect.Descriptor instead.
 func (*AuditEntry) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{43}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *AuditEntry) GetSerial() uint64 {
@@ -2498,7 +2836,7 @@ type ListAuditRequest struct {
 
 func (x *ListAuditRequest) Reset() {
 	*x = ListAuditRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[44]
+	mi := &file_sched_v1_api_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2510,7 +2848,7 @@ func (x *ListAuditRequest) String() string {
 func (*ListAuditRequest) ProtoMessage() {}
 
 func (x *ListAuditRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[44]
+	mi := &file_sched_v1_api_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2523,7 +2861,7 @@ func (x *ListAuditRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{44}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListAuditRequest) GetAfter() uint64 {
@@ -2543,7 +2881,7 @@ type ListAuditResponse struct {
 
 func (x *ListAuditResponse) Reset() {
 	*x = ListAuditResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[45]
+	mi := &file_sched_v1_api_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2555,7 +2893,7 @@ func (x *ListAuditResponse) String() string {
 func (*ListAuditResponse) ProtoMessage() {}
 
 func (x *ListAuditResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[45]
+	mi := &file_sched_v1_api_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2568,7 +2906,7 @@ func (x *ListAuditResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{45}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListAuditResponse) GetEntries() []*AuditEntry {
@@ -2582,7 +2920,7 @@ var File_sched_v1_api_proto protoreflect.FileDescriptor
 
 const file_sched_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x12sched/v1/api.proto\x12\bsched.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sched/v1/contract.proto\x1a\x12sched/v1/job.proto\x1a\x13sched/v1/node.proto\"\x0f\n" +
+	"\x12sched/v1/api.proto\x12\bsched.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sched/v1/contract.proto\x1a\x17sched/v1/evidence.proto\x1a\x12sched/v1/job.proto\x1a\x13sched/v1/node.proto\"\x0f\n" +
 	"\rWhoAmIRequest\"H\n" +
 	"\x0eWhoAmIResponse\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\"\n" +
@@ -2677,16 +3015,35 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"a\n" +
 	"\x11ListNodesResponse\x12$\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x0e.sched.v1.NodeR\x05nodes\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"T\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"n\n" +
 	"\x10DrainNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05drain\x18\x02 \x01(\bR\x05drain\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"7\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
+	"\adevices\x18\x04 \x03(\tR\adevices\"7\n" +
 	"\x11DrainNodeResponse\x12\"\n" +
 	"\x04node\x18\x01 \x01(\v2\x0e.sched.v1.NodeR\x04node\"'\n" +
 	"\x11RemoveNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12RemoveNodeResponse\"\xc5\x01\n" +
+	"\x12RemoveNodeResponse\"B\n" +
+	"\x12QualifyNodeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\adevices\x18\x02 \x03(\tR\adevices\"\x15\n" +
+	"\x13QualifyNodeResponse\"o\n" +
+	"\x14AfflictDeviceRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
+	"\x06device\x18\x02 \x01(\tR\x06device\x12+\n" +
+	"\aailment\x18\x03 \x01(\x0e2\x11.sched.v1.AilmentR\aailment\"\x17\n" +
+	"\x15AfflictDeviceResponse\"\x95\x01\n" +
+	"\x13ListEvidenceRequest\x12\"\n" +
+	"\x03job\x18\x01 \x01(\v2\x10.sched.v1.JobRefR\x03job\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x16\n" +
+	"\x06device\x18\x03 \x01(\tR\x06device\x12\x16\n" +
+	"\x06supply\x18\x04 \x01(\tR\x06supply\x12\x16\n" +
+	"\x06latest\x18\x05 \x01(\bR\x06latest\"d\n" +
+	"\x14ListEvidenceResponse\x122\n" +
+	"\arecords\x18\x01 \x03(\v2\x18.sched.v1.EvidenceRecordR\arecords\x12\x18\n" +
+	"\aomitted\x18\x02 \x01(\rR\aomitted\"\xc5\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.sched.v1.RoleR\x04role\x12\x12\n" +
@@ -2718,7 +3075,7 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"\amembers\x18\x01 \x03(\v2\x10.sched.v1.MemberR\amembers\")\n" +
 	"\x13RemoveMemberRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
-	"\x14RemoveMemberResponse\"\xb3\x03\n" +
+	"\x14RemoveMemberResponse\"\xfd\x03\n" +
 	"\bSettings\x128\n" +
 	"\n" +
 	"node_grace\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tnodeGrace\x12\"\n" +
@@ -2728,12 +3085,14 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"\tretention\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tretention\x12(\n" +
 	"\rretained_jobs\x18\x05 \x01(\rH\x02R\fretainedJobs\x88\x01\x01\x12'\n" +
 	"\rjobs_per_user\x18\x06 \x01(\rH\x03R\vjobsPerUser\x88\x01\x01\x123\n" +
-	"\x13requests_per_second\x18\a \x01(\rH\x04R\x11requestsPerSecond\x88\x01\x01B\r\n" +
+	"\x13requests_per_second\x18\a \x01(\rH\x04R\x11requestsPerSecond\x88\x01\x01\x121\n" +
+	"\x12auto_drain_percent\x18\f \x01(\rH\x05R\x10autoDrainPercent\x88\x01\x01B\r\n" +
 	"\v_allow_rootB\x11\n" +
 	"\x0f_checkpoint_dirB\x10\n" +
 	"\x0e_retained_jobsB\x10\n" +
 	"\x0e_jobs_per_userB\x16\n" +
-	"\x14_requests_per_second\">\n" +
+	"\x14_requests_per_secondB\x15\n" +
+	"\x13_auto_drain_percent\">\n" +
 	"\x10ConfigureRequest\x12*\n" +
 	"\x06change\x18\x01 \x01(\v2\x12.sched.v1.SettingsR\x06change\"C\n" +
 	"\x11ConfigureResponse\x12.\n" +
@@ -2755,8 +3114,7 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"ROLE_ADMIN\x10\x02\x12\x0e\n" +
 	"\n" +
 	"ROLE_AGENT\x10\x03\x12\x0f\n" +
-	"\vROLE_SERVER\x10\x042\xa8\n" +
-	"\n" +
+	"\vROLE_SERVER\x10\x042\x95\f\n" +
 	"\tScheduler\x12;\n" +
 	"\x06WhoAmI\x12\x17.sched.v1.WhoAmIRequest\x1a\x18.sched.v1.WhoAmIResponse\x12;\n" +
 	"\x06Submit\x12\x17.sched.v1.SubmitRequest\x1a\x18.sched.v1.SubmitResponse\x128\n" +
@@ -2772,6 +3130,9 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"\tDrainNode\x12\x1a.sched.v1.DrainNodeRequest\x1a\x1b.sched.v1.DrainNodeResponse\x12G\n" +
 	"\n" +
 	"RemoveNode\x12\x1b.sched.v1.RemoveNodeRequest\x1a\x1c.sched.v1.RemoveNodeResponse\x12J\n" +
+	"\vQualifyNode\x12\x1c.sched.v1.QualifyNodeRequest\x1a\x1d.sched.v1.QualifyNodeResponse\x12P\n" +
+	"\rAfflictDevice\x12\x1e.sched.v1.AfflictDeviceRequest\x1a\x1f.sched.v1.AfflictDeviceResponse\x12M\n" +
+	"\fListEvidence\x12\x1d.sched.v1.ListEvidenceRequest\x1a\x1e.sched.v1.ListEvidenceResponse\x12J\n" +
 	"\vCreateToken\x12\x1c.sched.v1.CreateTokenRequest\x1a\x1d.sched.v1.CreateTokenResponse\x12G\n" +
 	"\n" +
 	"ListTokens\x12\x1b.sched.v1.ListTokensRequest\x1a\x1c.sched.v1.ListTokensResponse\x12J\n" +
@@ -2794,7 +3155,7 @@ func file_sched_v1_api_proto_rawDescGZIP() []byte {
 }
 
 var file_sched_v1_api_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sched_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_sched_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_sched_v1_api_proto_goTypes = []any{
 	(Role)(0),                     // 0: sched.v1.Role
 	(*WhoAmIRequest)(nil),         // 1: sched.v1.WhoAmIRequest
@@ -2825,119 +3186,136 @@ var file_sched_v1_api_proto_goTypes = []any{
 	(*DrainNodeResponse)(nil),     // 26: sched.v1.DrainNodeResponse
 	(*RemoveNodeRequest)(nil),     // 27: sched.v1.RemoveNodeRequest
 	(*RemoveNodeResponse)(nil),    // 28: sched.v1.RemoveNodeResponse
-	(*Token)(nil),                 // 29: sched.v1.Token
-	(*CreateTokenRequest)(nil),    // 30: sched.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),   // 31: sched.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 32: sched.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 33: sched.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),    // 34: sched.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 35: sched.v1.RevokeTokenResponse
-	(*Member)(nil),                // 36: sched.v1.Member
-	(*ListMembersRequest)(nil),    // 37: sched.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),   // 38: sched.v1.ListMembersResponse
-	(*RemoveMemberRequest)(nil),   // 39: sched.v1.RemoveMemberRequest
-	(*RemoveMemberResponse)(nil),  // 40: sched.v1.RemoveMemberResponse
-	(*Settings)(nil),              // 41: sched.v1.Settings
-	(*ConfigureRequest)(nil),      // 42: sched.v1.ConfigureRequest
-	(*ConfigureResponse)(nil),     // 43: sched.v1.ConfigureResponse
-	(*AuditEntry)(nil),            // 44: sched.v1.AuditEntry
-	(*ListAuditRequest)(nil),      // 45: sched.v1.ListAuditRequest
-	(*ListAuditResponse)(nil),     // 46: sched.v1.ListAuditResponse
-	(*JobSpec)(nil),               // 47: sched.v1.JobSpec
-	(*Refusal)(nil),               // 48: sched.v1.Refusal
-	(*Demand)(nil),                // 49: sched.v1.Demand
-	(*Supply)(nil),                // 50: sched.v1.Supply
-	(*JobRef)(nil),                // 51: sched.v1.JobRef
-	(JobState)(0),                 // 52: sched.v1.JobState
-	(*Job)(nil),                   // 53: sched.v1.Job
-	(*Node)(nil),                  // 54: sched.v1.Node
-	(*timestamppb.Timestamp)(nil), // 55: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 56: google.protobuf.Duration
+	(*QualifyNodeRequest)(nil),    // 29: sched.v1.QualifyNodeRequest
+	(*QualifyNodeResponse)(nil),   // 30: sched.v1.QualifyNodeResponse
+	(*AfflictDeviceRequest)(nil),  // 31: sched.v1.AfflictDeviceRequest
+	(*AfflictDeviceResponse)(nil), // 32: sched.v1.AfflictDeviceResponse
+	(*ListEvidenceRequest)(nil),   // 33: sched.v1.ListEvidenceRequest
+	(*ListEvidenceResponse)(nil),  // 34: sched.v1.ListEvidenceResponse
+	(*Token)(nil),                 // 35: sched.v1.Token
+	(*CreateTokenRequest)(nil),    // 36: sched.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),   // 37: sched.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),     // 38: sched.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),    // 39: sched.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),    // 40: sched.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),   // 41: sched.v1.RevokeTokenResponse
+	(*Member)(nil),                // 42: sched.v1.Member
+	(*ListMembersRequest)(nil),    // 43: sched.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),   // 44: sched.v1.ListMembersResponse
+	(*RemoveMemberRequest)(nil),   // 45: sched.v1.RemoveMemberRequest
+	(*RemoveMemberResponse)(nil),  // 46: sched.v1.RemoveMemberResponse
+	(*Settings)(nil),              // 47: sched.v1.Settings
+	(*ConfigureRequest)(nil),      // 48: sched.v1.ConfigureRequest
+	(*ConfigureResponse)(nil),     // 49: sched.v1.ConfigureResponse
+	(*AuditEntry)(nil),            // 50: sched.v1.AuditEntry
+	(*ListAuditRequest)(nil),      // 51: sched.v1.ListAuditRequest
+	(*ListAuditResponse)(nil),     // 52: sched.v1.ListAuditResponse
+	(*JobSpec)(nil),               // 53: sched.v1.JobSpec
+	(*Refusal)(nil),               // 54: sched.v1.Refusal
+	(*Demand)(nil),                // 55: sched.v1.Demand
+	(*Supply)(nil),                // 56: sched.v1.Supply
+	(*JobRef)(nil),                // 57: sched.v1.JobRef
+	(JobState)(0),                 // 58: sched.v1.JobState
+	(*Job)(nil),                   // 59: sched.v1.Job
+	(*Node)(nil),                  // 60: sched.v1.Node
+	(Ailment)(0),                  // 61: sched.v1.Ailment
+	(*EvidenceRecord)(nil),        // 62: sched.v1.EvidenceRecord
+	(*timestamppb.Timestamp)(nil), // 63: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 64: google.protobuf.Duration
 }
 var file_sched_v1_api_proto_depIdxs = []int32{
 	0,  // 0: sched.v1.WhoAmIResponse.role:type_name -> sched.v1.Role
-	47, // 1: sched.v1.SubmitRequest.spec:type_name -> sched.v1.JobSpec
-	48, // 2: sched.v1.SubmitResponse.refusal:type_name -> sched.v1.Refusal
-	48, // 3: sched.v1.SubmitResponse.doubt:type_name -> sched.v1.Refusal
-	47, // 4: sched.v1.CheckRequest.spec:type_name -> sched.v1.JobSpec
-	48, // 5: sched.v1.CheckResponse.refusal:type_name -> sched.v1.Refusal
+	53, // 1: sched.v1.SubmitRequest.spec:type_name -> sched.v1.JobSpec
+	54, // 2: sched.v1.SubmitResponse.refusal:type_name -> sched.v1.Refusal
+	54, // 3: sched.v1.SubmitResponse.doubt:type_name -> sched.v1.Refusal
+	53, // 4: sched.v1.CheckRequest.spec:type_name -> sched.v1.JobSpec
+	54, // 5: sched.v1.CheckResponse.refusal:type_name -> sched.v1.Refusal
 	7,  // 6: sched.v1.CheckResponse.matches:type_name -> sched.v1.Match
-	48, // 7: sched.v1.CheckResponse.doubt:type_name -> sched.v1.Refusal
-	49, // 8: sched.v1.Match.demands:type_name -> sched.v1.Demand
-	50, // 9: sched.v1.Match.supplies:type_name -> sched.v1.Supply
-	51, // 10: sched.v1.GetJobRequest.job:type_name -> sched.v1.JobRef
-	52, // 11: sched.v1.GetJobRequest.wait_for:type_name -> sched.v1.JobState
-	53, // 12: sched.v1.GetJobResponse.job:type_name -> sched.v1.Job
-	53, // 13: sched.v1.ListJobsResponse.jobs:type_name -> sched.v1.Job
-	51, // 14: sched.v1.CancelJobRequest.job:type_name -> sched.v1.JobRef
-	53, // 15: sched.v1.CancelJobResponse.job:type_name -> sched.v1.Job
-	53, // 16: sched.v1.HoldJobResponse.job:type_name -> sched.v1.Job
-	51, // 17: sched.v1.StreamLogsRequest.job:type_name -> sched.v1.JobRef
+	54, // 7: sched.v1.CheckResponse.doubt:type_name -> sched.v1.Refusal
+	55, // 8: sched.v1.Match.demands:type_name -> sched.v1.Demand
+	56, // 9: sched.v1.Match.supplies:type_name -> sched.v1.Supply
+	57, // 10: sched.v1.GetJobRequest.job:type_name -> sched.v1.JobRef
+	58, // 11: sched.v1.GetJobRequest.wait_for:type_name -> sched.v1.JobState
+	59, // 12: sched.v1.GetJobResponse.job:type_name -> sched.v1.Job
+	59, // 13: sched.v1.ListJobsResponse.jobs:type_name -> sched.v1.Job
+	57, // 14: sched.v1.CancelJobRequest.job:type_name -> sched.v1.JobRef
+	59, // 15: sched.v1.CancelJobResponse.job:type_name -> sched.v1.Job
+	59, // 16: sched.v1.HoldJobResponse.job:type_name -> sched.v1.Job
+	57, // 17: sched.v1.StreamLogsRequest.job:type_name -> sched.v1.JobRef
 	16, // 18: sched.v1.StreamLogsRequest.resume:type_name -> sched.v1.LogPosition
 	16, // 19: sched.v1.StreamLogsResponse.at:type_name -> sched.v1.LogPosition
 	20, // 20: sched.v1.ExecRequest.open:type_name -> sched.v1.ExecOpen
 	21, // 21: sched.v1.ExecRequest.size:type_name -> sched.v1.TerminalSize
-	51, // 22: sched.v1.ExecOpen.job:type_name -> sched.v1.JobRef
+	57, // 22: sched.v1.ExecOpen.job:type_name -> sched.v1.JobRef
 	21, // 23: sched.v1.ExecOpen.terminal:type_name -> sched.v1.TerminalSize
-	54, // 24: sched.v1.ListNodesResponse.nodes:type_name -> sched.v1.Node
-	54, // 25: sched.v1.DrainNodeResponse.node:type_name -> sched.v1.Node
-	0,  // 26: sched.v1.Token.role:type_name -> sched.v1.Role
-	55, // 27: sched.v1.Token.created_at:type_name -> google.protobuf.Timestamp
-	55, // 28: sched.v1.Token.expires_at:type_name -> google.protobuf.Timestamp
-	0,  // 29: sched.v1.CreateTokenRequest.role:type_name -> sched.v1.Role
-	56, // 30: sched.v1.CreateTokenRequest.lifetime:type_name -> google.protobuf.Duration
-	29, // 31: sched.v1.CreateTokenResponse.details:type_name -> sched.v1.Token
-	29, // 32: sched.v1.ListTokensResponse.tokens:type_name -> sched.v1.Token
-	36, // 33: sched.v1.ListMembersResponse.members:type_name -> sched.v1.Member
-	56, // 34: sched.v1.Settings.node_grace:type_name -> google.protobuf.Duration
-	56, // 35: sched.v1.Settings.retention:type_name -> google.protobuf.Duration
-	41, // 36: sched.v1.ConfigureRequest.change:type_name -> sched.v1.Settings
-	41, // 37: sched.v1.ConfigureResponse.settings:type_name -> sched.v1.Settings
-	55, // 38: sched.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
-	44, // 39: sched.v1.ListAuditResponse.entries:type_name -> sched.v1.AuditEntry
-	1,  // 40: sched.v1.Scheduler.WhoAmI:input_type -> sched.v1.WhoAmIRequest
-	3,  // 41: sched.v1.Scheduler.Submit:input_type -> sched.v1.SubmitRequest
-	5,  // 42: sched.v1.Scheduler.Check:input_type -> sched.v1.CheckRequest
-	8,  // 43: sched.v1.Scheduler.GetJob:input_type -> sched.v1.GetJobRequest
-	10, // 44: sched.v1.Scheduler.ListJobs:input_type -> sched.v1.ListJobsRequest
-	12, // 45: sched.v1.Scheduler.CancelJob:input_type -> sched.v1.CancelJobRequest
-	14, // 46: sched.v1.Scheduler.HoldJob:input_type -> sched.v1.HoldJobRequest
-	17, // 47: sched.v1.Scheduler.StreamLogs:input_type -> sched.v1.StreamLogsRequest
-	19, // 48: sched.v1.Scheduler.Exec:input_type -> sched.v1.ExecRequest
-	23, // 49: sched.v1.Scheduler.ListNodes:input_type -> sched.v1.ListNodesRequest
-	25, // 50: sched.v1.Scheduler.DrainNode:input_type -> sched.v1.DrainNodeRequest
-	27, // 51: sched.v1.Scheduler.RemoveNode:input_type -> sched.v1.RemoveNodeRequest
-	30, // 52: sched.v1.Scheduler.CreateToken:input_type -> sched.v1.CreateTokenRequest
-	32, // 53: sched.v1.Scheduler.ListTokens:input_type -> sched.v1.ListTokensRequest
-	34, // 54: sched.v1.Scheduler.RevokeToken:input_type -> sched.v1.RevokeTokenRequest
-	37, // 55: sched.v1.Scheduler.ListMembers:input_type -> sched.v1.ListMembersRequest
-	39, // 56: sched.v1.Scheduler.RemoveMember:input_type -> sched.v1.RemoveMemberRequest
-	42, // 57: sched.v1.Scheduler.Configure:input_type -> sched.v1.ConfigureRequest
-	45, // 58: sched.v1.Scheduler.ListAudit:input_type -> sched.v1.ListAuditRequest
-	2,  // 59: sched.v1.Scheduler.WhoAmI:output_type -> sched.v1.WhoAmIResponse
-	4,  // 60: sched.v1.Scheduler.Submit:output_type -> sched.v1.SubmitResponse
-	6,  // 61: sched.v1.Scheduler.Check:output_type -> sched.v1.CheckResponse
-	9,  // 62: sched.v1.Scheduler.GetJob:output_type -> sched.v1.GetJobResponse
-	11, // 63: sched.v1.Scheduler.ListJobs:output_type -> sched.v1.ListJobsResponse
-	13, // 64: sched.v1.Scheduler.CancelJob:output_type -> sched.v1.CancelJobResponse
-	15, // 65: sched.v1.Scheduler.HoldJob:output_type -> sched.v1.HoldJobResponse
-	18, // 66: sched.v1.Scheduler.StreamLogs:output_type -> sched.v1.StreamLogsResponse
-	22, // 67: sched.v1.Scheduler.Exec:output_type -> sched.v1.ExecResponse
-	24, // 68: sched.v1.Scheduler.ListNodes:output_type -> sched.v1.ListNodesResponse
-	26, // 69: sched.v1.Scheduler.DrainNode:output_type -> sched.v1.DrainNodeResponse
-	28, // 70: sched.v1.Scheduler.RemoveNode:output_type -> sched.v1.RemoveNodeResponse
-	31, // 71: sched.v1.Scheduler.CreateToken:output_type -> sched.v1.CreateTokenResponse
-	33, // 72: sched.v1.Scheduler.ListTokens:output_type -> sched.v1.ListTokensResponse
-	35, // 73: sched.v1.Scheduler.RevokeToken:output_type -> sched.v1.RevokeTokenResponse
-	38, // 74: sched.v1.Scheduler.ListMembers:output_type -> sched.v1.ListMembersResponse
-	40, // 75: sched.v1.Scheduler.RemoveMember:output_type -> sched.v1.RemoveMemberResponse
-	43, // 76: sched.v1.Scheduler.Configure:output_type -> sched.v1.ConfigureResponse
-	46, // 77: sched.v1.Scheduler.ListAudit:output_type -> sched.v1.ListAuditResponse
-	59, // [59:78] is the sub-list for method output_type
-	40, // [40:59] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	60, // 24: sched.v1.ListNodesResponse.nodes:type_name -> sched.v1.Node
+	60, // 25: sched.v1.DrainNodeResponse.node:type_name -> sched.v1.Node
+	61, // 26: sched.v1.AfflictDeviceRequest.ailment:type_name -> sched.v1.Ailment
+	57, // 27: sched.v1.ListEvidenceRequest.job:type_name -> sched.v1.JobRef
+	62, // 28: sched.v1.ListEvidenceResponse.records:type_name -> sched.v1.EvidenceRecord
+	0,  // 29: sched.v1.Token.role:type_name -> sched.v1.Role
+	63, // 30: sched.v1.Token.created_at:type_name -> google.protobuf.Timestamp
+	63, // 31: sched.v1.Token.expires_at:type_name -> google.protobuf.Timestamp
+	0,  // 32: sched.v1.CreateTokenRequest.role:type_name -> sched.v1.Role
+	64, // 33: sched.v1.CreateTokenRequest.lifetime:type_name -> google.protobuf.Duration
+	35, // 34: sched.v1.CreateTokenResponse.details:type_name -> sched.v1.Token
+	35, // 35: sched.v1.ListTokensResponse.tokens:type_name -> sched.v1.Token
+	42, // 36: sched.v1.ListMembersResponse.members:type_name -> sched.v1.Member
+	64, // 37: sched.v1.Settings.node_grace:type_name -> google.protobuf.Duration
+	64, // 38: sched.v1.Settings.retention:type_name -> google.protobuf.Duration
+	47, // 39: sched.v1.ConfigureRequest.change:type_name -> sched.v1.Settings
+	47, // 40: sched.v1.ConfigureResponse.settings:type_name -> sched.v1.Settings
+	63, // 41: sched.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
+	50, // 42: sched.v1.ListAuditResponse.entries:type_name -> sched.v1.AuditEntry
+	1,  // 43: sched.v1.Scheduler.WhoAmI:input_type -> sched.v1.WhoAmIRequest
+	3,  // 44: sched.v1.Scheduler.Submit:input_type -> sched.v1.SubmitRequest
+	5,  // 45: sched.v1.Scheduler.Check:input_type -> sched.v1.CheckRequest
+	8,  // 46: sched.v1.Scheduler.GetJob:input_type -> sched.v1.GetJobRequest
+	10, // 47: sched.v1.Scheduler.ListJobs:input_type -> sched.v1.ListJobsRequest
+	12, // 48: sched.v1.Scheduler.CancelJob:input_type -> sched.v1.CancelJobRequest
+	14, // 49: sched.v1.Scheduler.HoldJob:input_type -> sched.v1.HoldJobRequest
+	17, // 50: sched.v1.Scheduler.StreamLogs:input_type -> sched.v1.StreamLogsRequest
+	19, // 51: sched.v1.Scheduler.Exec:input_type -> sched.v1.ExecRequest
+	23, // 52: sched.v1.Scheduler.ListNodes:input_type -> sched.v1.ListNodesRequest
+	25, // 53: sched.v1.Scheduler.DrainNode:input_type -> sched.v1.DrainNodeRequest
+	27, // 54: sched.v1.Scheduler.RemoveNode:input_type -> sched.v1.RemoveNodeRequest
+	29, // 55: sched.v1.Scheduler.QualifyNode:input_type -> sched.v1.QualifyNodeRequest
+	31, // 56: sched.v1.Scheduler.AfflictDevice:input_type -> sched.v1.AfflictDeviceRequest
+	33, // 57: sched.v1.Scheduler.ListEvidence:input_type -> sched.v1.ListEvidenceRequest
+	36, // 58: sched.v1.Scheduler.CreateToken:input_type -> sched.v1.CreateTokenRequest
+	38, // 59: sched.v1.Scheduler.ListTokens:input_type -> sched.v1.ListTokensRequest
+	40, // 60: sched.v1.Scheduler.RevokeToken:input_type -> sched.v1.RevokeTokenRequest
+	43, // 61: sched.v1.Scheduler.ListMembers:input_type -> sched.v1.ListMembersRequest
+	45, // 62: sched.v1.Scheduler.RemoveMember:input_type -> sched.v1.RemoveMemberRequest
+	48, // 63: sched.v1.Scheduler.Configure:input_type -> sched.v1.ConfigureRequest
+	51, // 64: sched.v1.Scheduler.ListAudit:input_type -> sched.v1.ListAuditRequest
+	2,  // 65: sched.v1.Scheduler.WhoAmI:output_type -> sched.v1.WhoAmIResponse
+	4,  // 66: sched.v1.Scheduler.Submit:output_type -> sched.v1.SubmitResponse
+	6,  // 67: sched.v1.Scheduler.Check:output_type -> sched.v1.CheckResponse
+	9,  // 68: sched.v1.Scheduler.GetJob:output_type -> sched.v1.GetJobResponse
+	11, // 69: sched.v1.Scheduler.ListJobs:output_type -> sched.v1.ListJobsResponse
+	13, // 70: sched.v1.Scheduler.CancelJob:output_type -> sched.v1.CancelJobResponse
+	15, // 71: sched.v1.Scheduler.HoldJob:output_type -> sched.v1.HoldJobResponse
+	18, // 72: sched.v1.Scheduler.StreamLogs:output_type -> sched.v1.StreamLogsResponse
+	22, // 73: sched.v1.Scheduler.Exec:output_type -> sched.v1.ExecResponse
+	24, // 74: sched.v1.Scheduler.ListNodes:output_type -> sched.v1.ListNodesResponse
+	26, // 75: sched.v1.Scheduler.DrainNode:output_type -> sched.v1.DrainNodeResponse
+	28, // 76: sched.v1.Scheduler.RemoveNode:output_type -> sched.v1.RemoveNodeResponse
+	30, // 77: sched.v1.Scheduler.QualifyNode:output_type -> sched.v1.QualifyNodeResponse
+	32, // 78: sched.v1.Scheduler.AfflictDevice:output_type -> sched.v1.AfflictDeviceResponse
+	34, // 79: sched.v1.Scheduler.ListEvidence:output_type -> sched.v1.ListEvidenceResponse
+	37, // 80: sched.v1.Scheduler.CreateToken:output_type -> sched.v1.CreateTokenResponse
+	39, // 81: sched.v1.Scheduler.ListTokens:output_type -> sched.v1.ListTokensResponse
+	41, // 82: sched.v1.Scheduler.RevokeToken:output_type -> sched.v1.RevokeTokenResponse
+	44, // 83: sched.v1.Scheduler.ListMembers:output_type -> sched.v1.ListMembersResponse
+	46, // 84: sched.v1.Scheduler.RemoveMember:output_type -> sched.v1.RemoveMemberResponse
+	49, // 85: sched.v1.Scheduler.Configure:output_type -> sched.v1.ConfigureResponse
+	52, // 86: sched.v1.Scheduler.ListAudit:output_type -> sched.v1.ListAuditResponse
+	65, // [65:87] is the sub-list for method output_type
+	43, // [43:65] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_sched_v1_api_proto_init() }
@@ -2946,19 +3324,20 @@ func file_sched_v1_api_proto_init() {
 		return
 	}
 	file_sched_v1_contract_proto_init()
+	file_sched_v1_evidence_proto_init()
 	file_sched_v1_job_proto_init()
 	file_sched_v1_node_proto_init()
 	file_sched_v1_api_proto_msgTypes[15].OneofWrappers = []any{}
 	file_sched_v1_api_proto_msgTypes[16].OneofWrappers = []any{}
 	file_sched_v1_api_proto_msgTypes[21].OneofWrappers = []any{}
-	file_sched_v1_api_proto_msgTypes[40].OneofWrappers = []any{}
+	file_sched_v1_api_proto_msgTypes[46].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_v1_api_proto_rawDesc), len(file_sched_v1_api_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   46,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -35,7 +35,9 @@ type Demand struct {
 	// What in the job gave rise to the demand.
 	Origin string `protobuf:"bytes,6,opt,name=origin,proto3" json:"origin,omitempty"`
 	// What to do if it is refused.
-	Remedy        string `protobuf:"bytes,7,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	Remedy string `protobuf:"bytes,7,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	// The only kind of evidence that may meet it; empty for any.
+	Evidence      string `protobuf:"bytes,12,opt,name=evidence,proto3" json:"evidence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -115,6 +117,13 @@ func (x *Demand) GetOrigin() string {
 func (x *Demand) GetRemedy() string {
 	if x != nil {
 		return x.Remedy
+	}
+	return ""
+}
+
+func (x *Demand) GetEvidence() string {
+	if x != nil {
+		return x.Evidence
 	}
 	return ""
 }
@@ -435,7 +444,7 @@ var File_sched_v1_contract_proto protoreflect.FileDescriptor
 
 const file_sched_v1_contract_proto_rawDesc = "" +
 	"\n" +
-	"\x17sched/v1/contract.proto\x12\bsched.v1\"\xa2\x01\n" +
+	"\x17sched/v1/contract.proto\x12\bsched.v1\"\xbe\x01\n" +
 	"\x06Demand\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
@@ -443,7 +452,8 @@ const file_sched_v1_contract_proto_rawDesc = "" +
 	"\x06amount\x18\x04 \x01(\x04R\x06amount\x12\x12\n" +
 	"\x04text\x18\x05 \x01(\tR\x04text\x12\x16\n" +
 	"\x06origin\x18\x06 \x01(\tR\x06origin\x12\x16\n" +
-	"\x06remedy\x18\a \x01(\tR\x06remedy\"M\n" +
+	"\x06remedy\x18\a \x01(\tR\x06remedy\x12\x1a\n" +
+	"\bevidence\x18\f \x01(\tR\bevidence\"M\n" +
 	"\vAlternative\x12*\n" +
 	"\ademands\x18\x01 \x03(\v2\x10.sched.v1.DemandR\ademands\x12\x12\n" +
 	"\x04rank\x18\x02 \x01(\rR\x04rank\"\x8a\x01\n" +

@@ -96,7 +96,15 @@ type Device struct {
 	// Whatever else the backend counts on the device.
 	Capacities []*Counted `protobuf:"bytes,9,rep,name=capacities,proto3" json:"capacities,omitempty"`
 	// Thousandths booked by jobs. The scheduler fills it in.
-	UsedMilli     uint32 `protobuf:"varint,10,opt,name=used_milli,json=usedMilli,proto3" json:"used_milli,omitempty"`
+	UsedMilli uint32 `protobuf:"varint,10,opt,name=used_milli,json=usedMilli,proto3" json:"used_milli,omitempty"`
+	// The fault has ruined the work on it. That work restarts elsewhere, and the
+	// device stays withdrawn until it passes a qualification.
+	Failed bool `protobuf:"varint,11,opt,name=failed,proto3" json:"failed,omitempty"`
+	// Why it is kept from gangs. The scheduler fills in this and the next two.
+	Avoided string `protobuf:"bytes,12,opt,name=avoided,proto3" json:"avoided,omitempty"`
+	// Why a qualification waits or runs.
+	Qualifying    string  `protobuf:"bytes,13,opt,name=qualifying,proto3" json:"qualifying,omitempty"`
+	Ailment       Ailment `protobuf:"varint,14,opt,name=ailment,proto3,enum=sched.v1.Ailment" json:"ailment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,6 +207,34 @@ func (x *Device) GetUsedMilli() uint32 {
 		return x.UsedMilli
 	}
 	return 0
+}
+
+func (x *Device) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
+func (x *Device) GetAvoided() string {
+	if x != nil {
+		return x.Avoided
+	}
+	return ""
+}
+
+func (x *Device) GetQualifying() string {
+	if x != nil {
+		return x.Qualifying
+	}
+	return ""
+}
+
+func (x *Device) GetAilment() Ailment {
+	if x != nil {
+		return x.Ailment
+	}
+	return Ailment_AILMENT_UNSPECIFIED
 }
 
 // An amount that jobs use up.
@@ -335,9 +371,15 @@ type Node struct {
 	// What this node cannot enforce, and why.
 	Unenforced []string `protobuf:"bytes,11,rep,name=unenforced,proto3" json:"unenforced,omitempty"`
 	// The only users whose jobs it runs; empty for all.
-	Users         []string               `protobuf:"bytes,12,rep,name=users,proto3" json:"users,omitempty"`
-	Jobs          []uint64               `protobuf:"varint,13,rep,packed,name=jobs,proto3" json:"jobs,omitempty"`
-	JoinedAt      *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=joined_at,json=joinedAt,proto3" json:"joined_at,omitempty"`
+	Users    []string               `protobuf:"bytes,12,rep,name=users,proto3" json:"users,omitempty"`
+	Jobs     []uint64               `protobuf:"varint,13,rep,packed,name=jobs,proto3" json:"jobs,omitempty"`
+	JoinedAt *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=joined_at,json=joinedAt,proto3" json:"joined_at,omitempty"`
+	// Why a qualification of the host waits or runs.
+	Qualifying string `protobuf:"bytes,15,opt,name=qualifying,proto3" json:"qualifying,omitempty"`
+	// A check that the host failed, where the cap on automatic drains keeps it in service.
+	Warning string `protobuf:"bytes,16,opt,name=warning,proto3" json:"warning,omitempty"`
+	// Devices that it used to have, with their ids and faults alone.
+	Missing       []*Device `protobuf:"bytes,17,rep,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -470,11 +512,32 @@ func (x *Node) GetJoinedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Node) GetQualifying() string {
+	if x != nil {
+		return x.Qualifying
+	}
+	return ""
+}
+
+func (x *Node) GetWarning() string {
+	if x != nil {
+		return x.Warning
+	}
+	return ""
+}
+
+func (x *Node) GetMissing() []*Device {
+	if x != nil {
+		return x.Missing
+	}
+	return nil
+}
+
 var File_sched_v1_node_proto protoreflect.FileDescriptor
 
 const file_sched_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x13sched/v1/node.proto\x12\bsched.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sched/v1/contract.proto\"\xbc\x02\n" +
+	"\x13sched/v1/node.proto\x12\bsched.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sched/v1/contract.proto\x1a\x17sched/v1/evidence.proto\"\xbb\x03\n" +
 	"\x06Device\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\abackend\x18\x02 \x01(\tR\abackend\x12\x14\n" +
@@ -489,14 +552,20 @@ const file_sched_v1_node_proto_rawDesc = "" +
 	"capacities\x12\x1d\n" +
 	"\n" +
 	"used_milli\x18\n" +
-	" \x01(\rR\tusedMilli\"5\n" +
+	" \x01(\rR\tusedMilli\x12\x16\n" +
+	"\x06failed\x18\v \x01(\bR\x06failed\x12\x18\n" +
+	"\aavoided\x18\f \x01(\tR\aavoided\x12\x1e\n" +
+	"\n" +
+	"qualifying\x18\r \x01(\tR\n" +
+	"qualifying\x12+\n" +
+	"\aailment\x18\x0e \x01(\x0e2\x11.sched.v1.AilmentR\aailment\"5\n" +
 	"\aCounted\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06amount\x18\x02 \x01(\x04R\x06amount\"J\n" +
 	"\x04Link\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1a\n" +
-	"\bstrength\x18\x03 \x01(\rR\bstrength\"\xe6\x03\n" +
+	"\bstrength\x18\x03 \x01(\rR\bstrength\"\xcc\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.sched.v1.NodeStateR\x05state\x12\x16\n" +
@@ -514,7 +583,12 @@ const file_sched_v1_node_proto_rawDesc = "" +
 	"unenforced\x12\x14\n" +
 	"\x05users\x18\f \x03(\tR\x05users\x12\x12\n" +
 	"\x04jobs\x18\r \x03(\x04R\x04jobs\x127\n" +
-	"\tjoined_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\bjoinedAt*\x83\x01\n" +
+	"\tjoined_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\bjoinedAt\x12\x1e\n" +
+	"\n" +
+	"qualifying\x18\x0f \x01(\tR\n" +
+	"qualifying\x12\x18\n" +
+	"\awarning\x18\x10 \x01(\tR\awarning\x12*\n" +
+	"\amissing\x18\x11 \x03(\v2\x10.sched.v1.DeviceR\amissing*\x83\x01\n" +
 	"\tNodeState\x12\x1a\n" +
 	"\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NODE_STATE_READY\x10\x01\x12\x17\n" +
@@ -543,21 +617,24 @@ var file_sched_v1_node_proto_goTypes = []any{
 	(*Link)(nil),                  // 3: sched.v1.Link
 	(*Node)(nil),                  // 4: sched.v1.Node
 	(*Supply)(nil),                // 5: sched.v1.Supply
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(Ailment)(0),                  // 6: sched.v1.Ailment
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
 }
 var file_sched_v1_node_proto_depIdxs = []int32{
 	5, // 0: sched.v1.Device.supplies:type_name -> sched.v1.Supply
 	3, // 1: sched.v1.Device.links:type_name -> sched.v1.Link
 	2, // 2: sched.v1.Device.capacities:type_name -> sched.v1.Counted
-	0, // 3: sched.v1.Node.state:type_name -> sched.v1.NodeState
-	1, // 4: sched.v1.Node.devices:type_name -> sched.v1.Device
-	5, // 5: sched.v1.Node.supplies:type_name -> sched.v1.Supply
-	6, // 6: sched.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	6, // 3: sched.v1.Device.ailment:type_name -> sched.v1.Ailment
+	0, // 4: sched.v1.Node.state:type_name -> sched.v1.NodeState
+	1, // 5: sched.v1.Node.devices:type_name -> sched.v1.Device
+	5, // 6: sched.v1.Node.supplies:type_name -> sched.v1.Supply
+	7, // 7: sched.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
+	1, // 8: sched.v1.Node.missing:type_name -> sched.v1.Device
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_sched_v1_node_proto_init() }
@@ -566,6 +643,7 @@ func file_sched_v1_node_proto_init() {
 		return
 	}
 	file_sched_v1_contract_proto_init()
+	file_sched_v1_evidence_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

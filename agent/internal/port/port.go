@@ -7,13 +7,12 @@ import (
 	"math/rand/v2"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sched/sched/internal/wire"
 )
 
 // The range lies below the ports that the kernel gives to outgoing connections.
-const (
-	first = 20000
-	count = 10000
-)
+const first, count = wire.FirstPort, wire.Ports
 
 // Reservation keeps every agent on the host from handing out a port. The port itself stays free for the job.
 type Reservation struct {

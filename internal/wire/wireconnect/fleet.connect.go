@@ -42,6 +42,10 @@ const (
 	FleetAppendLogProcedure = "/sched.wire.v1.Fleet/AppendLog"
 	// FleetAttachProcedure is the fully-qualified name of the Fleet's Attach RPC.
 	FleetAttachProcedure = "/sched.wire.v1.Fleet/Attach"
+	// FleetReportChecksProcedure is the fully-qualified name of the Fleet's ReportChecks RPC.
+	FleetReportChecksProcedure = "/sched.wire.v1.Fleet/ReportChecks"
+	// FleetInvitePeerProcedure is the fully-qualified name of the Fleet's InvitePeer RPC.
+	FleetInvitePeerProcedure = "/sched.wire.v1.Fleet/InvitePeer"
 	// FleetEnrolProcedure is the fully-qualified name of the Fleet's Enrol RPC.
 	FleetEnrolProcedure = "/sched.wire.v1.Fleet/Enrol"
 	// FleetAnnounceProcedure is the fully-qualified name of the Fleet's Announce RPC.
@@ -58,6 +62,10 @@ type FleetClient interface {
 	AppendLog(context.Context, *wire.AppendLogRequest) (*wire.AppendLogResponse, error)
 	// With a node's certificate: the node's end of an exec.
 	Attach(context.Context) (*connect.BidiStreamForClientSimple[wire.AttachRequest, schedv1.ExecRequest], error)
+	// With a node's certificate: what its checks found.
+	ReportChecks(context.Context, *wire.ReportChecksRequest) (*wire.ReportChecksResponse, error)
+	// With a node's certificate, during a round: has another node call it, to measure the network.
+	InvitePeer(context.Context, *wire.InvitePeerRequest) (*wire.InvitePeerResponse, error)
 	// With a server's token: what a new server needs to speak to the others.
 	Enrol(context.Context, *wire.EnrolRequest) (*wire.Credentials, error)
 	// With a server's certificate: adds the caller, or updates its addresses.
@@ -99,6 +107,18 @@ func NewFleetClient(httpClient connect.HTTPClient, baseURL string, opts ...conne
 			connect.WithSchema(fleetMethods.ByName("Attach")),
 			connect.WithClientOptions(opts...),
 		),
+		reportChecks: connect.NewClient[wire.ReportChecksRequest, wire.ReportChecksResponse](
+			httpClient,
+			baseURL+FleetReportChecksProcedure,
+			connect.WithSchema(fleetMethods.ByName("ReportChecks")),
+			connect.WithClientOptions(opts...),
+		),
+		invitePeer: connect.NewClient[wire.InvitePeerRequest, wire.InvitePeerResponse](
+			httpClient,
+			baseURL+FleetInvitePeerProcedure,
+			connect.WithSchema(fleetMethods.ByName("InvitePeer")),
+			connect.WithClientOptions(opts...),
+		),
 		enrol: connect.NewClient[wire.EnrolRequest, wire.Credentials](
 			httpClient,
 			baseURL+FleetEnrolProcedure,
@@ -116,12 +136,14 @@ func NewFleetClient(httpClient connect.HTTPClient, baseURL string, opts ...conne
 
 // fleetClient implements FleetClient.
 type fleetClient struct {
-	joinNode  *connect.Client[wire.JoinNodeRequest, wire.Credentials]
-	renew     *connect.Client[wire.RenewRequest, wire.Credentials]
-	appendLog *connect.Client[wire.AppendLogRequest, wire.AppendLogResponse]
-	attach    *connect.Client[wire.AttachRequest, schedv1.ExecRequest]
-	enrol     *connect.Client[wire.EnrolRequest, wire.Credentials]
-	announce  *connect.Client[wire.AnnounceRequest, wire.AnnounceResponse]
+	joinNode     *connect.Client[wire.JoinNodeRequest, wire.Credentials]
+	renew        *connect.Client[wire.RenewRequest, wire.Credentials]
+	appendLog    *connect.Client[wire.AppendLogRequest, wire.AppendLogResponse]
+	attach       *connect.Client[wire.AttachRequest, schedv1.ExecRequest]
+	reportChecks *connect.Client[wire.ReportChecksRequest, wire.ReportChecksResponse]
+	invitePeer   *connect.Client[wire.InvitePeerRequest, wire.InvitePeerResponse]
+	enrol        *connect.Client[wire.EnrolRequest, wire.Credentials]
+	announce     *connect.Client[wire.AnnounceRequest, wire.AnnounceResponse]
 }
 
 // JoinNode calls sched.wire.v1.Fleet.JoinNode.
@@ -156,6 +178,24 @@ func (c *fleetClient) Attach(ctx context.Context) (*connect.BidiStreamForClientS
 	return c.attach.CallBidiStreamSimple(ctx)
 }
 
+// ReportChecks calls sched.wire.v1.Fleet.ReportChecks.
+func (c *fleetClient) ReportChecks(ctx context.Context, req *wire.ReportChecksRequest) (*wire.ReportChecksResponse, error) {
+	response, err := c.reportChecks.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// InvitePeer calls sched.wire.v1.Fleet.InvitePeer.
+func (c *fleetClient) InvitePeer(ctx context.Context, req *wire.InvitePeerRequest) (*wire.InvitePeerResponse, error) {
+	response, err := c.invitePeer.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Enrol calls sched.wire.v1.Fleet.Enrol.
 func (c *fleetClient) Enrol(ctx context.Context, req *wire.EnrolRequest) (*wire.Credentials, error) {
 	response, err := c.enrol.CallUnary(ctx, connect.NewRequest(req))
@@ -184,6 +224,10 @@ type FleetHandler interface {
 	AppendLog(context.Context, *wire.AppendLogRequest) (*wire.AppendLogResponse, error)
 	// With a node's certificate: the node's end of an exec.
 	Attach(context.Context, *connect.BidiStream[wire.AttachRequest, schedv1.ExecRequest]) error
+	// With a node's certificate: what its checks found.
+	ReportChecks(context.Context, *wire.ReportChecksRequest) (*wire.ReportChecksResponse, error)
+	// With a node's certificate, during a round: has another node call it, to measure the network.
+	InvitePeer(context.Context, *wire.InvitePeerRequest) (*wire.InvitePeerResponse, error)
 	// With a server's token: what a new server needs to speak to the others.
 	Enrol(context.Context, *wire.EnrolRequest) (*wire.Credentials, error)
 	// With a server's certificate: adds the caller, or updates its addresses.
@@ -221,6 +265,18 @@ func NewFleetHandler(svc FleetHandler, opts ...connect.HandlerOption) (string, h
 		connect.WithSchema(fleetMethods.ByName("Attach")),
 		connect.WithHandlerOptions(opts...),
 	)
+	fleetReportChecksHandler := connect.NewUnaryHandlerSimple(
+		FleetReportChecksProcedure,
+		svc.ReportChecks,
+		connect.WithSchema(fleetMethods.ByName("ReportChecks")),
+		connect.WithHandlerOptions(opts...),
+	)
+	fleetInvitePeerHandler := connect.NewUnaryHandlerSimple(
+		FleetInvitePeerProcedure,
+		svc.InvitePeer,
+		connect.WithSchema(fleetMethods.ByName("InvitePeer")),
+		connect.WithHandlerOptions(opts...),
+	)
 	fleetEnrolHandler := connect.NewUnaryHandlerSimple(
 		FleetEnrolProcedure,
 		svc.Enrol,
@@ -243,6 +299,10 @@ func NewFleetHandler(svc FleetHandler, opts ...connect.HandlerOption) (string, h
 			fleetAppendLogHandler.ServeHTTP(w, r)
 		case FleetAttachProcedure:
 			fleetAttachHandler.ServeHTTP(w, r)
+		case FleetReportChecksProcedure:
+			fleetReportChecksHandler.ServeHTTP(w, r)
+		case FleetInvitePeerProcedure:
+			fleetInvitePeerHandler.ServeHTTP(w, r)
 		case FleetEnrolProcedure:
 			fleetEnrolHandler.ServeHTTP(w, r)
 		case FleetAnnounceProcedure:
@@ -270,6 +330,14 @@ func (UnimplementedFleetHandler) AppendLog(context.Context, *wire.AppendLogReque
 
 func (UnimplementedFleetHandler) Attach(context.Context, *connect.BidiStream[wire.AttachRequest, schedv1.ExecRequest]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("sched.wire.v1.Fleet.Attach is not implemented"))
+}
+
+func (UnimplementedFleetHandler) ReportChecks(context.Context, *wire.ReportChecksRequest) (*wire.ReportChecksResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.wire.v1.Fleet.ReportChecks is not implemented"))
+}
+
+func (UnimplementedFleetHandler) InvitePeer(context.Context, *wire.InvitePeerRequest) (*wire.InvitePeerResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.wire.v1.Fleet.InvitePeer is not implemented"))
 }
 
 func (UnimplementedFleetHandler) Enrol(context.Context, *wire.EnrolRequest) (*wire.Credentials, error) {

@@ -57,6 +57,12 @@ const (
 	SchedulerDrainNodeProcedure = "/sched.v1.Scheduler/DrainNode"
 	// SchedulerRemoveNodeProcedure is the fully-qualified name of the Scheduler's RemoveNode RPC.
 	SchedulerRemoveNodeProcedure = "/sched.v1.Scheduler/RemoveNode"
+	// SchedulerQualifyNodeProcedure is the fully-qualified name of the Scheduler's QualifyNode RPC.
+	SchedulerQualifyNodeProcedure = "/sched.v1.Scheduler/QualifyNode"
+	// SchedulerAfflictDeviceProcedure is the fully-qualified name of the Scheduler's AfflictDevice RPC.
+	SchedulerAfflictDeviceProcedure = "/sched.v1.Scheduler/AfflictDevice"
+	// SchedulerListEvidenceProcedure is the fully-qualified name of the Scheduler's ListEvidence RPC.
+	SchedulerListEvidenceProcedure = "/sched.v1.Scheduler/ListEvidence"
 	// SchedulerCreateTokenProcedure is the fully-qualified name of the Scheduler's CreateToken RPC.
 	SchedulerCreateTokenProcedure = "/sched.v1.Scheduler/CreateToken"
 	// SchedulerListTokensProcedure is the fully-qualified name of the Scheduler's ListTokens RPC.
@@ -89,6 +95,10 @@ type SchedulerClient interface {
 	ListNodes(context.Context, *schedv1.ListNodesRequest) (*schedv1.ListNodesResponse, error)
 	DrainNode(context.Context, *schedv1.DrainNodeRequest) (*schedv1.DrainNodeResponse, error)
 	RemoveNode(context.Context, *schedv1.RemoveNodeRequest) (*schedv1.RemoveNodeResponse, error)
+	// Answers at once. Nodes and devices show "qualifying" until they have been checked.
+	QualifyNode(context.Context, *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error)
+	AfflictDevice(context.Context, *schedv1.AfflictDeviceRequest) (*schedv1.AfflictDeviceResponse, error)
+	ListEvidence(context.Context, *schedv1.ListEvidenceRequest) (*schedv1.ListEvidenceResponse, error)
 	CreateToken(context.Context, *schedv1.CreateTokenRequest) (*schedv1.CreateTokenResponse, error)
 	ListTokens(context.Context, *schedv1.ListTokensRequest) (*schedv1.ListTokensResponse, error)
 	RevokeToken(context.Context, *schedv1.RevokeTokenRequest) (*schedv1.RevokeTokenResponse, error)
@@ -182,6 +192,24 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("RemoveNode")),
 			connect.WithClientOptions(opts...),
 		),
+		qualifyNode: connect.NewClient[schedv1.QualifyNodeRequest, schedv1.QualifyNodeResponse](
+			httpClient,
+			baseURL+SchedulerQualifyNodeProcedure,
+			connect.WithSchema(schedulerMethods.ByName("QualifyNode")),
+			connect.WithClientOptions(opts...),
+		),
+		afflictDevice: connect.NewClient[schedv1.AfflictDeviceRequest, schedv1.AfflictDeviceResponse](
+			httpClient,
+			baseURL+SchedulerAfflictDeviceProcedure,
+			connect.WithSchema(schedulerMethods.ByName("AfflictDevice")),
+			connect.WithClientOptions(opts...),
+		),
+		listEvidence: connect.NewClient[schedv1.ListEvidenceRequest, schedv1.ListEvidenceResponse](
+			httpClient,
+			baseURL+SchedulerListEvidenceProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ListEvidence")),
+			connect.WithClientOptions(opts...),
+		),
 		createToken: connect.NewClient[schedv1.CreateTokenRequest, schedv1.CreateTokenResponse](
 			httpClient,
 			baseURL+SchedulerCreateTokenProcedure,
@@ -229,25 +257,28 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 
 // schedulerClient implements SchedulerClient.
 type schedulerClient struct {
-	whoAmI       *connect.Client[schedv1.WhoAmIRequest, schedv1.WhoAmIResponse]
-	submit       *connect.Client[schedv1.SubmitRequest, schedv1.SubmitResponse]
-	check        *connect.Client[schedv1.CheckRequest, schedv1.CheckResponse]
-	getJob       *connect.Client[schedv1.GetJobRequest, schedv1.GetJobResponse]
-	listJobs     *connect.Client[schedv1.ListJobsRequest, schedv1.ListJobsResponse]
-	cancelJob    *connect.Client[schedv1.CancelJobRequest, schedv1.CancelJobResponse]
-	holdJob      *connect.Client[schedv1.HoldJobRequest, schedv1.HoldJobResponse]
-	streamLogs   *connect.Client[schedv1.StreamLogsRequest, schedv1.StreamLogsResponse]
-	exec         *connect.Client[schedv1.ExecRequest, schedv1.ExecResponse]
-	listNodes    *connect.Client[schedv1.ListNodesRequest, schedv1.ListNodesResponse]
-	drainNode    *connect.Client[schedv1.DrainNodeRequest, schedv1.DrainNodeResponse]
-	removeNode   *connect.Client[schedv1.RemoveNodeRequest, schedv1.RemoveNodeResponse]
-	createToken  *connect.Client[schedv1.CreateTokenRequest, schedv1.CreateTokenResponse]
-	listTokens   *connect.Client[schedv1.ListTokensRequest, schedv1.ListTokensResponse]
-	revokeToken  *connect.Client[schedv1.RevokeTokenRequest, schedv1.RevokeTokenResponse]
-	listMembers  *connect.Client[schedv1.ListMembersRequest, schedv1.ListMembersResponse]
-	removeMember *connect.Client[schedv1.RemoveMemberRequest, schedv1.RemoveMemberResponse]
-	configure    *connect.Client[schedv1.ConfigureRequest, schedv1.ConfigureResponse]
-	listAudit    *connect.Client[schedv1.ListAuditRequest, schedv1.ListAuditResponse]
+	whoAmI        *connect.Client[schedv1.WhoAmIRequest, schedv1.WhoAmIResponse]
+	submit        *connect.Client[schedv1.SubmitRequest, schedv1.SubmitResponse]
+	check         *connect.Client[schedv1.CheckRequest, schedv1.CheckResponse]
+	getJob        *connect.Client[schedv1.GetJobRequest, schedv1.GetJobResponse]
+	listJobs      *connect.Client[schedv1.ListJobsRequest, schedv1.ListJobsResponse]
+	cancelJob     *connect.Client[schedv1.CancelJobRequest, schedv1.CancelJobResponse]
+	holdJob       *connect.Client[schedv1.HoldJobRequest, schedv1.HoldJobResponse]
+	streamLogs    *connect.Client[schedv1.StreamLogsRequest, schedv1.StreamLogsResponse]
+	exec          *connect.Client[schedv1.ExecRequest, schedv1.ExecResponse]
+	listNodes     *connect.Client[schedv1.ListNodesRequest, schedv1.ListNodesResponse]
+	drainNode     *connect.Client[schedv1.DrainNodeRequest, schedv1.DrainNodeResponse]
+	removeNode    *connect.Client[schedv1.RemoveNodeRequest, schedv1.RemoveNodeResponse]
+	qualifyNode   *connect.Client[schedv1.QualifyNodeRequest, schedv1.QualifyNodeResponse]
+	afflictDevice *connect.Client[schedv1.AfflictDeviceRequest, schedv1.AfflictDeviceResponse]
+	listEvidence  *connect.Client[schedv1.ListEvidenceRequest, schedv1.ListEvidenceResponse]
+	createToken   *connect.Client[schedv1.CreateTokenRequest, schedv1.CreateTokenResponse]
+	listTokens    *connect.Client[schedv1.ListTokensRequest, schedv1.ListTokensResponse]
+	revokeToken   *connect.Client[schedv1.RevokeTokenRequest, schedv1.RevokeTokenResponse]
+	listMembers   *connect.Client[schedv1.ListMembersRequest, schedv1.ListMembersResponse]
+	removeMember  *connect.Client[schedv1.RemoveMemberRequest, schedv1.RemoveMemberResponse]
+	configure     *connect.Client[schedv1.ConfigureRequest, schedv1.ConfigureResponse]
+	listAudit     *connect.Client[schedv1.ListAuditRequest, schedv1.ListAuditResponse]
 }
 
 // WhoAmI calls sched.v1.Scheduler.WhoAmI.
@@ -350,6 +381,33 @@ func (c *schedulerClient) RemoveNode(ctx context.Context, req *schedv1.RemoveNod
 	return nil, err
 }
 
+// QualifyNode calls sched.v1.Scheduler.QualifyNode.
+func (c *schedulerClient) QualifyNode(ctx context.Context, req *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error) {
+	response, err := c.qualifyNode.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// AfflictDevice calls sched.v1.Scheduler.AfflictDevice.
+func (c *schedulerClient) AfflictDevice(ctx context.Context, req *schedv1.AfflictDeviceRequest) (*schedv1.AfflictDeviceResponse, error) {
+	response, err := c.afflictDevice.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListEvidence calls sched.v1.Scheduler.ListEvidence.
+func (c *schedulerClient) ListEvidence(ctx context.Context, req *schedv1.ListEvidenceRequest) (*schedv1.ListEvidenceResponse, error) {
+	response, err := c.listEvidence.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // CreateToken calls sched.v1.Scheduler.CreateToken.
 func (c *schedulerClient) CreateToken(ctx context.Context, req *schedv1.CreateTokenRequest) (*schedv1.CreateTokenResponse, error) {
 	response, err := c.createToken.CallUnary(ctx, connect.NewRequest(req))
@@ -429,6 +487,10 @@ type SchedulerHandler interface {
 	ListNodes(context.Context, *schedv1.ListNodesRequest) (*schedv1.ListNodesResponse, error)
 	DrainNode(context.Context, *schedv1.DrainNodeRequest) (*schedv1.DrainNodeResponse, error)
 	RemoveNode(context.Context, *schedv1.RemoveNodeRequest) (*schedv1.RemoveNodeResponse, error)
+	// Answers at once. Nodes and devices show "qualifying" until they have been checked.
+	QualifyNode(context.Context, *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error)
+	AfflictDevice(context.Context, *schedv1.AfflictDeviceRequest) (*schedv1.AfflictDeviceResponse, error)
+	ListEvidence(context.Context, *schedv1.ListEvidenceRequest) (*schedv1.ListEvidenceResponse, error)
 	CreateToken(context.Context, *schedv1.CreateTokenRequest) (*schedv1.CreateTokenResponse, error)
 	ListTokens(context.Context, *schedv1.ListTokensRequest) (*schedv1.ListTokensResponse, error)
 	RevokeToken(context.Context, *schedv1.RevokeTokenRequest) (*schedv1.RevokeTokenResponse, error)
@@ -518,6 +580,24 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("RemoveNode")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerQualifyNodeHandler := connect.NewUnaryHandlerSimple(
+		SchedulerQualifyNodeProcedure,
+		svc.QualifyNode,
+		connect.WithSchema(schedulerMethods.ByName("QualifyNode")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerAfflictDeviceHandler := connect.NewUnaryHandlerSimple(
+		SchedulerAfflictDeviceProcedure,
+		svc.AfflictDevice,
+		connect.WithSchema(schedulerMethods.ByName("AfflictDevice")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerListEvidenceHandler := connect.NewUnaryHandlerSimple(
+		SchedulerListEvidenceProcedure,
+		svc.ListEvidence,
+		connect.WithSchema(schedulerMethods.ByName("ListEvidence")),
+		connect.WithHandlerOptions(opts...),
+	)
 	schedulerCreateTokenHandler := connect.NewUnaryHandlerSimple(
 		SchedulerCreateTokenProcedure,
 		svc.CreateToken,
@@ -586,6 +666,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerDrainNodeHandler.ServeHTTP(w, r)
 		case SchedulerRemoveNodeProcedure:
 			schedulerRemoveNodeHandler.ServeHTTP(w, r)
+		case SchedulerQualifyNodeProcedure:
+			schedulerQualifyNodeHandler.ServeHTTP(w, r)
+		case SchedulerAfflictDeviceProcedure:
+			schedulerAfflictDeviceHandler.ServeHTTP(w, r)
+		case SchedulerListEvidenceProcedure:
+			schedulerListEvidenceHandler.ServeHTTP(w, r)
 		case SchedulerCreateTokenProcedure:
 			schedulerCreateTokenHandler.ServeHTTP(w, r)
 		case SchedulerListTokensProcedure:
@@ -655,6 +741,18 @@ func (UnimplementedSchedulerHandler) DrainNode(context.Context, *schedv1.DrainNo
 
 func (UnimplementedSchedulerHandler) RemoveNode(context.Context, *schedv1.RemoveNodeRequest) (*schedv1.RemoveNodeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.RemoveNode is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) QualifyNode(context.Context, *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.QualifyNode is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) AfflictDevice(context.Context, *schedv1.AfflictDeviceRequest) (*schedv1.AfflictDeviceResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.AfflictDevice is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) ListEvidence(context.Context, *schedv1.ListEvidenceRequest) (*schedv1.ListEvidenceResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.ListEvidence is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) CreateToken(context.Context, *schedv1.CreateTokenRequest) (*schedv1.CreateTokenResponse, error) {

@@ -77,6 +77,12 @@ var access = map[string]kind{
 	rpc.SchedulerListAuditProcedure:    admin,
 	getBackup:                          admin,
 
+	rpc.SchedulerListEvidenceProcedure:     people,
+	rpc.SchedulerQualifyNodeProcedure:      admin,
+	rpc.SchedulerAfflictDeviceProcedure:    admin,
+	wireconnect.FleetReportChecksProcedure: node,
+	wireconnect.FleetInvitePeerProcedure:   node,
+
 	hasJobBlob: people | node,
 	getJobBlob: people | node,
 	putJobBlob: node,

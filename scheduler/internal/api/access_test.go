@@ -73,6 +73,13 @@ func rules(attempt *wire.AttemptID) []rule {
 		{route: "ListAudit", allowed: "admin"},
 		{route: "GET " + link.BackupPath, allowed: "admin"},
 
+		{"ListEvidence", people, &schedv1.ListEvidenceRequest{Node: "node"}},
+		{"ListEvidence", "owner admin", &schedv1.ListEvidenceRequest{Job: job}},
+		{"QualifyNode", "admin", &schedv1.QualifyNodeRequest{Name: "node"}},
+		{route: "AfflictDevice", allowed: "admin"},
+		{route: "ReportChecks", allowed: nodes},
+		{route: "InvitePeer", allowed: nodes},
+
 		{route: "JoinNode", allowed: "agent-token"},
 		{route: "Renew", allowed: nodes},
 		{"AppendLog", "node", &wire.AppendLogRequest{Id: attempt, Data: []byte("a line\n")}},

@@ -127,6 +127,8 @@ func checkSettings(s *schedv1.Settings) error {
 		return invalid("checkpoint_dir must be an absolute path, or empty")
 	case s.GetRetention().AsDuration() <= 0:
 		return invalid("retention must be more than 0")
+	case s.GetAutoDrainPercent() > 100:
+		return invalid("auto_drain_percent is %d; it must lie between 0 and 100", s.GetAutoDrainPercent())
 	case s.GetJobsPerUser() == 0 || s.GetRequestsPerSecond() == 0:
 		return invalid("jobs_per_user and requests_per_second must be at least 1")
 	}

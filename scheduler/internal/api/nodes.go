@@ -40,6 +40,9 @@ func (s *Server) DrainNode(ctx context.Context, req *schedv1.DrainNodeRequest) (
 	if len(req.GetReason()) > maxReasonBytes {
 		return nil, invalid("the reason has more than %d bytes", maxReasonBytes)
 	}
+	if named := len(req.GetDevices()); named > maxNamedDevices || named > 0 && req.GetDrain() {
+		return nil, invalid("devices can be named only to resume them, and at most %d", maxNamedDevices)
+	}
 	if _, err := propose(ctx, &statepb.Command{Command: &statepb.Command_Drain{Drain: req}}); err != nil {
 		return nil, err
 	}

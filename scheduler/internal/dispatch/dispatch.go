@@ -219,6 +219,7 @@ func (d *Dispatcher) heading(v *state.View, node string) *wire.Desired {
 func (d *Dispatcher) tell(v *state.View, node string) Message {
 	desired, c := d.heading(v, node), d.contact(node)
 	desired.Version, desired.Servers, desired.Assignments = v.Version(), v.Servers(), v.Assignments(node)
+	desired.Care = v.Care(node)
 	ordered, room := map[wire.Key]bool{}, wire.PageBytes
 	for _, a := range desired.GetAssignments() {
 		key := a.GetId().Key()

@@ -29,7 +29,9 @@ func checkInventory(inventory *wire.Inventory) error {
 	}
 	seen := map[string]bool{}
 	for _, d := range inventory.GetDevices() {
-		if seen[d.GetId()] {
+		if d.GetId() == "" {
+			return errors.New("one of its devices has no id")
+		} else if seen[d.GetId()] {
 			return fmt.Errorf("two of its devices have the id %q", d.GetId())
 		}
 		if seen[d.GetId()] = true; len(d.GetSupplies()) > maxSupplies {

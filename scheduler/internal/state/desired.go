@@ -41,6 +41,7 @@ func (v *View) Order(node string, id wire.Key) *wire.Order {
 		Spec: j.GetSpec(), Owner: j.GetOwner(), ArrayIndex: arrayIndex(j, id.Position),
 		NodeRank: uint32(rank), Devices: shares[rank].GetDevices(), Checkpoint: e.GetCheckpoint(),
 		SharedCheckpoints: v.Settings().GetCheckpointDir(), AllowRoot: v.Settings().GetAllowRoot(),
+		Qualified: qualifiedFor(v.nodes.get(node), j.GetSpec(), shares[rank].GetDevices()),
 	}
 	for _, share := range shares {
 		order.Addresses = append(order.Addresses, share.GetAddress())

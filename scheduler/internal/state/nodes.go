@@ -41,7 +41,7 @@ func (t *transition) changeNode(name string, change func(*statepb.Node)) {
 }
 
 func (t *transition) setInventory(name string, inventory *wire.Inventory) {
-	t.changeNode(name, func(n *statepb.Node) { n.Inventory = inventory })
+	t.changeHealth(name, func(c *chart) { c.takeInventory(inventory) })
 }
 
 func (t *transition) nodeUp(name string) {
@@ -64,6 +64,11 @@ func (t *transition) nodeDown(name string) {
 func (t *transition) drain(req *schedv1.DrainNodeRequest) error {
 	if t.nodes.get(req.GetName()).GetKey() == nil {
 		return noNode(req.GetName())
+	}
+	if !req.GetDrain() {
+		if err := t.resume(req.GetName(), req.GetDevices()); err != nil || len(req.GetDevices()) > 0 {
+			return err
+		}
 	}
 	reason, action := "", "resumed"
 	if req.GetDrain() {
@@ -90,6 +95,8 @@ func (t *transition) removeNode(name string) error {
 
 func (t *transition) forgetNode(name string) {
 	t.nodes.remove(name)
+	t.census.drop(name)
+	t.compareRates()
 	delete(t.changedAt, name)
 	if i, found := t.hostIndex(name); found {
 		t.hosts = slices.Delete(t.hosts, i, i+1)
@@ -119,14 +126,14 @@ func (v *View) rebuildHost(n *statepb.Node) {
 	}
 	cpus, memory := int64(inventory.GetCpuMilli()), int64(inventory.GetMemoryBytes())
 	h := &place.Node{
-		Name: n.GetName(), Ready: !n.GetDown() && n.GetDrain() == "", Supplies: schedv1.ToSupplies(inventory.GetSupplies()),
+		Name: n.GetName(), Ready: !n.GetDown() && n.GetDrain() == "" && inService(n, theHost), Supplies: schedv1.ToSupplies(hostSupplies(n)),
 		CPUMilli: cpus, FreeCPUMilli: cpus, Memory: memory, FreeMemory: memory,
 	}
 	h.Class = v.classes.Of("", false, inventory.GetUsers(), h.Supplies)
-	for _, d := range inventory.GetDevices() {
+	for _, d := range v.offeredDevices(n) {
 		supplies := append(schedv1.ToSupplies(d.GetSupplies()), h.Supplies...)
 		h.Devices = append(h.Devices, place.Device{
-			ID: d.GetId(), Supplies: supplies, Faulty: d.GetFault() != "", FreeMilli: place.WholeCard,
+			ID: d.GetId(), Supplies: supplies, Faulty: d.GetFault() != "" || !inService(n, d.GetId()), FreeMilli: place.WholeCard,
 			Class: v.classes.Of(d.GetModel(), d.GetModelled(), inventory.GetUsers(), supplies),
 		})
 	}
@@ -194,7 +201,7 @@ func (v *View) describeNode(n *statepb.Node) *schedv1.Node {
 	out.Jobs = slices.Compact(out.Jobs)
 	if h := v.host(n.GetName()); h != nil {
 		out.UsedCpuMilli, out.UsedMemoryBytes = uint32(h.CPUMilli-h.FreeCPUMilli), uint64(h.Memory-h.FreeMemory)
-		for i, d := range inventory.GetDevices() {
+		for i, d := range v.offeredDevices(n) {
 			d = proto.CloneOf(d)
 			d.UsedMilli = uint32(place.WholeCard - h.Devices[i].FreeMilli)
 			out.Devices = append(out.Devices, d)
@@ -210,5 +217,6 @@ func (v *View) describeNode(n *statepb.Node) *schedv1.Node {
 	case n.GetDrain() != "":
 		out.State = schedv1.NodeState_NODE_STATE_DRAINED
 	}
+	describeHealth(n, out)
 	return out
 }

@@ -191,6 +191,14 @@ func (t *transition) run(command *statepb.Command) (r Result) {
 		t.putMember(c.PutMember)
 	case *statepb.Command_RemoveMember:
 		t.removeMember(c.RemoveMember)
+	case *statepb.Command_Qualify:
+		r.Err = t.qualify(c.Qualify)
+	case *statepb.Command_Afflict:
+		r.Err = t.afflict(c.Afflict)
+	case *statepb.Command_Checks:
+		t.takeChecks(c.Checks.GetNode(), c.Checks.GetReport())
+	case *statepb.Command_Invite:
+		t.invite(c.Invite.GetNode(), c.Invite.GetInvitation())
 	}
 	t.tellDependents()
 	return r

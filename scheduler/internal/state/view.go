@@ -33,6 +33,7 @@ type View struct {
 	dependents map[uint64][]uint64
 	shapes     shapes
 	auditTrail [2][]uint64 // serial numbers, by auditKind
+	census     *census
 
 	classes   place.Classes
 	hosts     []*place.Node                 // those with an inventory, by name
@@ -81,6 +82,8 @@ func newView() *View {
 		members:  newTable[string, *statepb.Member](strings.Compare),
 		audit:    newTable[uint64, *schedv1.AuditEntry](cmp.Compare),
 
+		census: newCensus(),
+
 		open: newSet(cmp.Compare[uint64]), queue: newSet(queueKey.compare),
 		requeued: newSet(elementKey.compare), ended: newSet(endedKey.compare),
 		openCount: map[string]uint32{}, submitted: map[submitKey]uint64{}, dependents: map[uint64][]uint64{},
@@ -108,7 +111,9 @@ func (v *View) rebuild() {
 	for n := range v.nodes.all() {
 		v.rebuildHost(n)
 		v.changedAt[n.GetName()] = v.header.GetIndex()
+		v.census.count(n)
 	}
+	v.compareRates()
 	for entry := range v.audit.all() {
 		kind := auditKind(entry)
 		v.auditTrail[kind] = append(v.auditTrail[kind], entry.GetSerial())

@@ -110,6 +110,10 @@ type Command struct {
 	//	*Command_RevokeToken
 	//	*Command_PutMember
 	//	*Command_RemoveMember
+	//	*Command_Qualify
+	//	*Command_Afflict
+	//	*Command_Checks
+	//	*Command_Invite
 	Command       isCommand_Command `protobuf_oneof:"command"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -330,6 +334,42 @@ func (x *Command) GetRemoveMember() string {
 	return ""
 }
 
+func (x *Command) GetQualify() *schedv1.QualifyNodeRequest {
+	if x != nil {
+		if x, ok := x.Command.(*Command_Qualify); ok {
+			return x.Qualify
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAfflict() *schedv1.AfflictDeviceRequest {
+	if x != nil {
+		if x, ok := x.Command.(*Command_Afflict); ok {
+			return x.Afflict
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetChecks() *NodeChecks {
+	if x != nil {
+		if x, ok := x.Command.(*Command_Checks); ok {
+			return x.Checks
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetInvite() *NodeInvitation {
+	if x != nil {
+		if x, ok := x.Command.(*Command_Invite); ok {
+			return x.Invite
+		}
+	}
+	return nil
+}
+
 type isCommand_Command interface {
 	isCommand_Command()
 }
@@ -410,6 +450,22 @@ type Command_RemoveMember struct {
 	RemoveMember string `protobuf:"bytes,20,opt,name=remove_member,json=removeMember,proto3,oneof"`
 }
 
+type Command_Qualify struct {
+	Qualify *schedv1.QualifyNodeRequest `protobuf:"bytes,30,opt,name=qualify,proto3,oneof"`
+}
+
+type Command_Afflict struct {
+	Afflict *schedv1.AfflictDeviceRequest `protobuf:"bytes,31,opt,name=afflict,proto3,oneof"`
+}
+
+type Command_Checks struct {
+	Checks *NodeChecks `protobuf:"bytes,32,opt,name=checks,proto3,oneof"`
+}
+
+type Command_Invite struct {
+	Invite *NodeInvitation `protobuf:"bytes,33,opt,name=invite,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Command() {}
 
 func (*Command_Configure) isCommand_Command() {}
@@ -447,6 +503,14 @@ func (*Command_RevokeToken) isCommand_Command() {}
 func (*Command_PutMember) isCommand_Command() {}
 
 func (*Command_RemoveMember) isCommand_Command() {}
+
+func (*Command_Qualify) isCommand_Command() {}
+
+func (*Command_Afflict) isCommand_Command() {}
+
+func (*Command_Checks) isCommand_Command() {}
+
+func (*Command_Invite) isCommand_Command() {}
 
 type Found struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -734,6 +798,110 @@ func (x *NodeInventory) GetInventory() *wire.Inventory {
 	return nil
 }
 
+type NodeChecks struct {
+	state         protoimpl.MessageState    `protogen:"open.v1"`
+	Node          string                    `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Report        *wire.ReportChecksRequest `protobuf:"bytes,2,opt,name=report,proto3" json:"report,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeChecks) Reset() {
+	*x = NodeChecks{}
+	mi := &file_sched_state_v1_commands_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeChecks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeChecks) ProtoMessage() {}
+
+func (x *NodeChecks) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_state_v1_commands_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeChecks.ProtoReflect.Descriptor instead.
+func (*NodeChecks) Descriptor() ([]byte, []int) {
+	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *NodeChecks) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *NodeChecks) GetReport() *wire.ReportChecksRequest {
+	if x != nil {
+		return x.Report
+	}
+	return nil
+}
+
+type NodeInvitation struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Node          string                  `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Invitation    *wire.InvitePeerRequest `protobuf:"bytes,2,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeInvitation) Reset() {
+	*x = NodeInvitation{}
+	mi := &file_sched_state_v1_commands_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeInvitation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeInvitation) ProtoMessage() {}
+
+func (x *NodeInvitation) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_state_v1_commands_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeInvitation.ProtoReflect.Descriptor instead.
+func (*NodeInvitation) Descriptor() ([]byte, []int) {
+	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *NodeInvitation) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *NodeInvitation) GetInvitation() *wire.InvitePeerRequest {
+	if x != nil {
+		return x.Invitation
+	}
+	return nil
+}
+
 type Expire struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Jobs          []uint64               `protobuf:"varint,1,rep,packed,name=jobs,proto3" json:"jobs,omitempty"`
@@ -743,7 +911,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_sched_state_v1_commands_proto_msgTypes[7]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -755,7 +923,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_commands_proto_msgTypes[7]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -768,7 +936,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{7}
+	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Expire) GetJobs() []uint64 {
@@ -782,11 +950,11 @@ var File_sched_state_v1_commands_proto protoreflect.FileDescriptor
 
 const file_sched_state_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1dsched/state/v1/commands.proto\x12\x0esched.state.v1\x1a\x1csched/state/v1/records.proto\x1a\x12sched/v1/api.proto\x1a\x12sched/v1/job.proto\x1a\x18sched/wire/v1/sync.proto\"h\n" +
+	"\x1dsched/state/v1/commands.proto\x12\x0esched.state.v1\x1a\x1csched/state/v1/records.proto\x1a\x12sched/v1/api.proto\x1a\x12sched/v1/job.proto\x1a\x19sched/wire/v1/fleet.proto\x1a\x18sched/wire/v1/sync.proto\"h\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x123\n" +
-	"\bcommands\x18\x03 \x03(\v2\x17.sched.state.v1.CommandR\bcommands\"\xa7\a\n" +
+	"\bcommands\x18\x03 \x03(\v2\x17.sched.state.v1.CommandR\bcommands\"\x8d\t\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12-\n" +
 	"\x05found\x18\x02 \x01(\v2\x15.sched.state.v1.FoundH\x00R\x05found\x122\n" +
@@ -810,7 +978,11 @@ const file_sched_state_v1_commands_proto_rawDesc = "" +
 	"\frevoke_token\x18\x12 \x01(\tH\x00R\vrevokeToken\x127\n" +
 	"\n" +
 	"put_member\x18\x13 \x01(\v2\x16.sched.state.v1.MemberH\x00R\tputMember\x12%\n" +
-	"\rremove_member\x18\x14 \x01(\tH\x00R\fremoveMemberB\t\n" +
+	"\rremove_member\x18\x14 \x01(\tH\x00R\fremoveMember\x128\n" +
+	"\aqualify\x18\x1e \x01(\v2\x1c.sched.v1.QualifyNodeRequestH\x00R\aqualify\x12:\n" +
+	"\aafflict\x18\x1f \x01(\v2\x1e.sched.v1.AfflictDeviceRequestH\x00R\aafflict\x124\n" +
+	"\x06checks\x18  \x01(\v2\x1a.sched.state.v1.NodeChecksH\x00R\x06checks\x128\n" +
+	"\x06invite\x18! \x01(\v2\x1e.sched.state.v1.NodeInvitationH\x00R\x06inviteB\t\n" +
 	"\acommand\"d\n" +
 	"\x05Found\x12+\n" +
 	"\x05admin\x18\x01 \x01(\v2\x15.sched.state.v1.TokenR\x05admin\x12.\n" +
@@ -832,7 +1004,16 @@ const file_sched_state_v1_commands_proto_rawDesc = "" +
 	"\x06report\x18\x02 \x01(\v2\x15.sched.wire.v1.ReportR\x06report\"[\n" +
 	"\rNodeInventory\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x126\n" +
-	"\tinventory\x18\x02 \x01(\v2\x18.sched.wire.v1.InventoryR\tinventory\"\x1c\n" +
+	"\tinventory\x18\x02 \x01(\v2\x18.sched.wire.v1.InventoryR\tinventory\"\\\n" +
+	"\n" +
+	"NodeChecks\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12:\n" +
+	"\x06report\x18\x02 \x01(\v2\".sched.wire.v1.ReportChecksRequestR\x06report\"f\n" +
+	"\x0eNodeInvitation\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12@\n" +
+	"\n" +
+	"invitation\x18\x02 \x01(\v2 .sched.wire.v1.InvitePeerRequestR\n" +
+	"invitation\"\x1c\n" +
 	"\x06Expire\x12\x12\n" +
 	"\x04jobs\x18\x01 \x03(\x04R\x04jobsBAZ?github.com/sched/sched/scheduler/internal/state/statepbb\x06proto3"
 
@@ -848,57 +1029,69 @@ func file_sched_state_v1_commands_proto_rawDescGZIP() []byte {
 	return file_sched_state_v1_commands_proto_rawDescData
 }
 
-var file_sched_state_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_sched_state_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_sched_state_v1_commands_proto_goTypes = []any{
-	(*Entry)(nil),                    // 0: sched.state.v1.Entry
-	(*Command)(nil),                  // 1: sched.state.v1.Command
-	(*Found)(nil),                    // 2: sched.state.v1.Found
-	(*Submit)(nil),                   // 3: sched.state.v1.Submit
-	(*Placement)(nil),                // 4: sched.state.v1.Placement
-	(*NodeReport)(nil),               // 5: sched.state.v1.NodeReport
-	(*NodeInventory)(nil),            // 6: sched.state.v1.NodeInventory
-	(*Expire)(nil),                   // 7: sched.state.v1.Expire
-	(*schedv1.Settings)(nil),         // 8: sched.v1.Settings
-	(*schedv1.JobRef)(nil),           // 9: sched.v1.JobRef
-	(*schedv1.HoldJobRequest)(nil),   // 10: sched.v1.HoldJobRequest
-	(*schedv1.ExecOpen)(nil),         // 11: sched.v1.ExecOpen
-	(*Node)(nil),                     // 12: sched.state.v1.Node
-	(*schedv1.DrainNodeRequest)(nil), // 13: sched.v1.DrainNodeRequest
-	(*Token)(nil),                    // 14: sched.state.v1.Token
-	(*Member)(nil),                   // 15: sched.state.v1.Member
-	(*schedv1.JobSpec)(nil),          // 16: sched.v1.JobSpec
-	(*Share)(nil),                    // 17: sched.state.v1.Share
-	(*wire.Report)(nil),              // 18: sched.wire.v1.Report
-	(*wire.Inventory)(nil),           // 19: sched.wire.v1.Inventory
+	(*Entry)(nil),                        // 0: sched.state.v1.Entry
+	(*Command)(nil),                      // 1: sched.state.v1.Command
+	(*Found)(nil),                        // 2: sched.state.v1.Found
+	(*Submit)(nil),                       // 3: sched.state.v1.Submit
+	(*Placement)(nil),                    // 4: sched.state.v1.Placement
+	(*NodeReport)(nil),                   // 5: sched.state.v1.NodeReport
+	(*NodeInventory)(nil),                // 6: sched.state.v1.NodeInventory
+	(*NodeChecks)(nil),                   // 7: sched.state.v1.NodeChecks
+	(*NodeInvitation)(nil),               // 8: sched.state.v1.NodeInvitation
+	(*Expire)(nil),                       // 9: sched.state.v1.Expire
+	(*schedv1.Settings)(nil),             // 10: sched.v1.Settings
+	(*schedv1.JobRef)(nil),               // 11: sched.v1.JobRef
+	(*schedv1.HoldJobRequest)(nil),       // 12: sched.v1.HoldJobRequest
+	(*schedv1.ExecOpen)(nil),             // 13: sched.v1.ExecOpen
+	(*Node)(nil),                         // 14: sched.state.v1.Node
+	(*schedv1.DrainNodeRequest)(nil),     // 15: sched.v1.DrainNodeRequest
+	(*Token)(nil),                        // 16: sched.state.v1.Token
+	(*Member)(nil),                       // 17: sched.state.v1.Member
+	(*schedv1.QualifyNodeRequest)(nil),   // 18: sched.v1.QualifyNodeRequest
+	(*schedv1.AfflictDeviceRequest)(nil), // 19: sched.v1.AfflictDeviceRequest
+	(*schedv1.JobSpec)(nil),              // 20: sched.v1.JobSpec
+	(*Share)(nil),                        // 21: sched.state.v1.Share
+	(*wire.Report)(nil),                  // 22: sched.wire.v1.Report
+	(*wire.Inventory)(nil),               // 23: sched.wire.v1.Inventory
+	(*wire.ReportChecksRequest)(nil),     // 24: sched.wire.v1.ReportChecksRequest
+	(*wire.InvitePeerRequest)(nil),       // 25: sched.wire.v1.InvitePeerRequest
 }
 var file_sched_state_v1_commands_proto_depIdxs = []int32{
 	1,  // 0: sched.state.v1.Entry.commands:type_name -> sched.state.v1.Command
 	2,  // 1: sched.state.v1.Command.found:type_name -> sched.state.v1.Found
-	8,  // 2: sched.state.v1.Command.configure:type_name -> sched.v1.Settings
+	10, // 2: sched.state.v1.Command.configure:type_name -> sched.v1.Settings
 	3,  // 3: sched.state.v1.Command.submit:type_name -> sched.state.v1.Submit
 	4,  // 4: sched.state.v1.Command.place:type_name -> sched.state.v1.Placement
 	5,  // 5: sched.state.v1.Command.report:type_name -> sched.state.v1.NodeReport
-	9,  // 6: sched.state.v1.Command.cancel:type_name -> sched.v1.JobRef
-	10, // 7: sched.state.v1.Command.hold:type_name -> sched.v1.HoldJobRequest
-	11, // 8: sched.state.v1.Command.add_step:type_name -> sched.v1.ExecOpen
-	7,  // 9: sched.state.v1.Command.expire:type_name -> sched.state.v1.Expire
-	12, // 10: sched.state.v1.Command.join_node:type_name -> sched.state.v1.Node
+	11, // 6: sched.state.v1.Command.cancel:type_name -> sched.v1.JobRef
+	12, // 7: sched.state.v1.Command.hold:type_name -> sched.v1.HoldJobRequest
+	13, // 8: sched.state.v1.Command.add_step:type_name -> sched.v1.ExecOpen
+	9,  // 9: sched.state.v1.Command.expire:type_name -> sched.state.v1.Expire
+	14, // 10: sched.state.v1.Command.join_node:type_name -> sched.state.v1.Node
 	6,  // 11: sched.state.v1.Command.inventory:type_name -> sched.state.v1.NodeInventory
-	13, // 12: sched.state.v1.Command.drain:type_name -> sched.v1.DrainNodeRequest
-	14, // 13: sched.state.v1.Command.add_token:type_name -> sched.state.v1.Token
-	15, // 14: sched.state.v1.Command.put_member:type_name -> sched.state.v1.Member
-	14, // 15: sched.state.v1.Found.admin:type_name -> sched.state.v1.Token
-	8,  // 16: sched.state.v1.Found.settings:type_name -> sched.v1.Settings
-	16, // 17: sched.state.v1.Submit.spec:type_name -> sched.v1.JobSpec
-	4,  // 18: sched.state.v1.Submit.placements:type_name -> sched.state.v1.Placement
-	17, // 19: sched.state.v1.Placement.shares:type_name -> sched.state.v1.Share
-	18, // 20: sched.state.v1.NodeReport.report:type_name -> sched.wire.v1.Report
-	19, // 21: sched.state.v1.NodeInventory.inventory:type_name -> sched.wire.v1.Inventory
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	15, // 12: sched.state.v1.Command.drain:type_name -> sched.v1.DrainNodeRequest
+	16, // 13: sched.state.v1.Command.add_token:type_name -> sched.state.v1.Token
+	17, // 14: sched.state.v1.Command.put_member:type_name -> sched.state.v1.Member
+	18, // 15: sched.state.v1.Command.qualify:type_name -> sched.v1.QualifyNodeRequest
+	19, // 16: sched.state.v1.Command.afflict:type_name -> sched.v1.AfflictDeviceRequest
+	7,  // 17: sched.state.v1.Command.checks:type_name -> sched.state.v1.NodeChecks
+	8,  // 18: sched.state.v1.Command.invite:type_name -> sched.state.v1.NodeInvitation
+	16, // 19: sched.state.v1.Found.admin:type_name -> sched.state.v1.Token
+	10, // 20: sched.state.v1.Found.settings:type_name -> sched.v1.Settings
+	20, // 21: sched.state.v1.Submit.spec:type_name -> sched.v1.JobSpec
+	4,  // 22: sched.state.v1.Submit.placements:type_name -> sched.state.v1.Placement
+	21, // 23: sched.state.v1.Placement.shares:type_name -> sched.state.v1.Share
+	22, // 24: sched.state.v1.NodeReport.report:type_name -> sched.wire.v1.Report
+	23, // 25: sched.state.v1.NodeInventory.inventory:type_name -> sched.wire.v1.Inventory
+	24, // 26: sched.state.v1.NodeChecks.report:type_name -> sched.wire.v1.ReportChecksRequest
+	25, // 27: sched.state.v1.NodeInvitation.invitation:type_name -> sched.wire.v1.InvitePeerRequest
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_sched_state_v1_commands_proto_init() }
@@ -927,6 +1120,10 @@ func file_sched_state_v1_commands_proto_init() {
 		(*Command_RevokeToken)(nil),
 		(*Command_PutMember)(nil),
 		(*Command_RemoveMember)(nil),
+		(*Command_Qualify)(nil),
+		(*Command_Afflict)(nil),
+		(*Command_Checks)(nil),
+		(*Command_Invite)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -934,7 +1131,7 @@ func file_sched_state_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_state_v1_commands_proto_rawDesc), len(file_sched_state_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

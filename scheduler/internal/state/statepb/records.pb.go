@@ -485,6 +485,7 @@ type Element struct {
 	// Set once it is cancelled, while its tasks may still be stopping.
 	Cancellation  *schedv1.Failure `protobuf:"bytes,9,opt,name=cancellation,proto3" json:"cancellation,omitempty"`
 	EndedAt       int64            `protobuf:"varint,10,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	CheckpointAt  int64            `protobuf:"varint,11,opt,name=checkpoint_at,json=checkpointAt,proto3" json:"checkpoint_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -585,6 +586,13 @@ func (x *Element) GetCancellation() *schedv1.Failure {
 func (x *Element) GetEndedAt() int64 {
 	if x != nil {
 		return x.EndedAt
+	}
+	return 0
+}
+
+func (x *Element) GetCheckpointAt() int64 {
+	if x != nil {
+		return x.CheckpointAt
 	}
 	return 0
 }
@@ -701,11 +709,13 @@ func (x *Attempt) GetEndedAt() int64 {
 
 // One node's part of an allocation.
 type Share struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
-	Devices       []string               `protobuf:"bytes,3,rep,name=devices,proto3" json:"devices,omitempty"`
-	Report        *wire.Report           `protobuf:"bytes,4,opt,name=report,proto3" json:"report,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Node    string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Address string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Devices []string               `protobuf:"bytes,3,rep,name=devices,proto3" json:"devices,omitempty"`
+	Report  *wire.Report           `protobuf:"bytes,4,opt,name=report,proto3" json:"report,omitempty"`
+	// What its tasks found, kept here once a later attempt has dropped the report.
+	Evidence      []*schedv1.Supply `protobuf:"bytes,8,rep,name=evidence,proto3" json:"evidence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -768,6 +778,13 @@ func (x *Share) GetReport() *wire.Report {
 	return nil
 }
 
+func (x *Share) GetEvidence() []*schedv1.Supply {
+	if x != nil {
+		return x.Evidence
+	}
+	return nil
+}
+
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -777,8 +794,9 @@ type Node struct {
 	Inventory *wire.Inventory `protobuf:"bytes,3,opt,name=inventory,proto3" json:"inventory,omitempty"`
 	Down      bool            `protobuf:"varint,4,opt,name=down,proto3" json:"down,omitempty"`
 	// Why it takes no new work; empty if it does.
-	Drain         string `protobuf:"bytes,5,opt,name=drain,proto3" json:"drain,omitempty"`
-	JoinedAt      int64  `protobuf:"varint,6,opt,name=joined_at,json=joinedAt,proto3" json:"joined_at,omitempty"`
+	Drain         string  `protobuf:"bytes,5,opt,name=drain,proto3" json:"drain,omitempty"`
+	JoinedAt      int64   `protobuf:"varint,6,opt,name=joined_at,json=joinedAt,proto3" json:"joined_at,omitempty"`
+	Health        *Health `protobuf:"bytes,12,opt,name=health,proto3" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -853,6 +871,13 @@ func (x *Node) GetJoinedAt() int64 {
 		return x.JoinedAt
 	}
 	return 0
+}
+
+func (x *Node) GetHealth() *Health {
+	if x != nil {
+		return x.Health
+	}
+	return nil
 }
 
 type Token struct {
@@ -964,7 +989,7 @@ var File_sched_state_v1_records_proto protoreflect.FileDescriptor
 
 const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1csched/state/v1/records.proto\x12\x0esched.state.v1\x1a\x12sched/v1/api.proto\x1a\x12sched/v1/job.proto\x1a\x18sched/wire/v1/sync.proto\"\xf1\x02\n" +
+	"\x1csched/state/v1/records.proto\x12\x0esched.state.v1\x1a\x1bsched/state/v1/health.proto\x1a\x12sched/v1/api.proto\x1a\x17sched/v1/contract.proto\x1a\x12sched/v1/job.proto\x1a\x18sched/wire/v1/sync.proto\"\xf1\x02\n" +
 	"\x06Record\x120\n" +
 	"\x06header\x18\x01 \x01(\v2\x16.sched.state.v1.HeaderH\x00R\x06header\x12'\n" +
 	"\x03job\x18\x02 \x01(\v2\x13.sched.state.v1.JobH\x00R\x03job\x123\n" +
@@ -1003,7 +1028,7 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\tcancelled\x18\x0e \x01(\rR\tcancelled\x12)\n" +
 	"\x06closed\x18\x0f \x01(\v2\x11.sched.v1.FailureR\x06closed\x122\n" +
 	"\x12first_unsuccessful\x18\x10 \x01(\rH\x00R\x11firstUnsuccessful\x88\x01\x01B\x15\n" +
-	"\x13_first_unsuccessful\"\x81\x03\n" +
+	"\x13_first_unsuccessful\"\xa6\x03\n" +
 	"\aElement\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\rR\bposition\x12(\n" +
@@ -1018,7 +1043,8 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"checkpoint\x125\n" +
 	"\fcancellation\x18\t \x01(\v2\x11.sched.v1.FailureR\fcancellation\x12\x19\n" +
 	"\bended_at\x18\n" +
-	" \x01(\x03R\aendedAt\"\xc1\x02\n" +
+	" \x01(\x03R\aendedAt\x12#\n" +
+	"\rcheckpoint_at\x18\v \x01(\x03R\fcheckpointAt\"\xc1\x02\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12*\n" +
@@ -1029,19 +1055,21 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\tplaced_at\x18\a \x01(\x03R\bplacedAt\x12\x1d\n" +
 	"\n" +
 	"started_at\x18\b \x01(\x03R\tstartedAt\x12\x19\n" +
-	"\bended_at\x18\t \x01(\x03R\aendedAt\"~\n" +
+	"\bended_at\x18\t \x01(\x03R\aendedAt\"\xac\x01\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
 	"\adevices\x18\x03 \x03(\tR\adevices\x12-\n" +
-	"\x06report\x18\x04 \x01(\v2\x15.sched.wire.v1.ReportR\x06report\"\xab\x01\n" +
+	"\x06report\x18\x04 \x01(\v2\x15.sched.wire.v1.ReportR\x06report\x12,\n" +
+	"\bevidence\x18\b \x03(\v2\x10.sched.v1.SupplyR\bevidence\"\xdb\x01\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x126\n" +
 	"\tinventory\x18\x03 \x01(\v2\x18.sched.wire.v1.InventoryR\tinventory\x12\x12\n" +
 	"\x04down\x18\x04 \x01(\bR\x04down\x12\x14\n" +
 	"\x05drain\x18\x05 \x01(\tR\x05drain\x12\x1b\n" +
-	"\tjoined_at\x18\x06 \x01(\x03R\bjoinedAt\"F\n" +
+	"\tjoined_at\x18\x06 \x01(\x03R\bjoinedAt\x12.\n" +
+	"\x06health\x18\f \x01(\v2\x16.sched.state.v1.HealthR\x06health\"F\n" +
 	"\x05Token\x12)\n" +
 	"\adetails\x18\x01 \x01(\v2\x0f.sched.v1.TokenR\adetails\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\fR\x04hash\"S\n" +
@@ -1082,9 +1110,11 @@ var file_sched_state_v1_records_proto_goTypes = []any{
 	(wire.Phase)(0),            // 16: sched.wire.v1.Phase
 	(*wire.Step)(nil),          // 17: sched.wire.v1.Step
 	(*wire.Report)(nil),        // 18: sched.wire.v1.Report
-	(*wire.Inventory)(nil),     // 19: sched.wire.v1.Inventory
-	(*schedv1.Token)(nil),      // 20: sched.v1.Token
-	(*wire.Server)(nil),        // 21: sched.wire.v1.Server
+	(*schedv1.Supply)(nil),     // 19: sched.v1.Supply
+	(*wire.Inventory)(nil),     // 20: sched.wire.v1.Inventory
+	(*Health)(nil),             // 21: sched.state.v1.Health
+	(*schedv1.Token)(nil),      // 22: sched.v1.Token
+	(*wire.Server)(nil),        // 23: sched.wire.v1.Server
 }
 var file_sched_state_v1_records_proto_depIdxs = []int32{
 	1,  // 0: sched.state.v1.Record.header:type_name -> sched.state.v1.Header
@@ -1107,14 +1137,16 @@ var file_sched_state_v1_records_proto_depIdxs = []int32{
 	17, // 17: sched.state.v1.Attempt.steps:type_name -> sched.wire.v1.Step
 	13, // 18: sched.state.v1.Attempt.failure:type_name -> sched.v1.Failure
 	18, // 19: sched.state.v1.Share.report:type_name -> sched.wire.v1.Report
-	19, // 20: sched.state.v1.Node.inventory:type_name -> sched.wire.v1.Inventory
-	20, // 21: sched.state.v1.Token.details:type_name -> sched.v1.Token
-	21, // 22: sched.state.v1.Member.server:type_name -> sched.wire.v1.Server
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	19, // 20: sched.state.v1.Share.evidence:type_name -> sched.v1.Supply
+	20, // 21: sched.state.v1.Node.inventory:type_name -> sched.wire.v1.Inventory
+	21, // 22: sched.state.v1.Node.health:type_name -> sched.state.v1.Health
+	22, // 23: sched.state.v1.Token.details:type_name -> sched.v1.Token
+	23, // 24: sched.state.v1.Member.server:type_name -> sched.wire.v1.Server
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_sched_state_v1_records_proto_init() }
@@ -1122,6 +1154,7 @@ func file_sched_state_v1_records_proto_init() {
 	if File_sched_state_v1_records_proto != nil {
 		return
 	}
+	file_sched_state_v1_health_proto_init()
 	file_sched_state_v1_records_proto_msgTypes[0].OneofWrappers = []any{
 		(*Record_Header)(nil),
 		(*Record_Job)(nil),
