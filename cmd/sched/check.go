@@ -46,8 +46,11 @@ func printVerdict(app *app, spec *schedv1.JobSpec, verdict *schedv1.CheckRespons
 		{Key: "refusal", Value: refusal},
 		{Key: "alternatives", Value: alternatives},
 		{Key: "matches", Value: verdict.GetMatches()},
+		{Key: "preferred", Value: demandLists(spec.GetPreferred())},
+		{Key: "doubt", Value: verdict.GetDoubt()},
 	}
 	if refusal == nil {
+		_, _ = io.WriteString(app.stderr, render.Doubt(verdict.GetDoubt()))
 		return app.print(result, render.Matches(verdict.GetMatches()))
 	}
 	if err := app.print(result, render.Demands(demands, refusal.GetDemand())+"\n"); err != nil {

@@ -22,6 +22,8 @@ type localJob struct {
 	spec    *schedv1.JobSpec
 	folder  string // what its paths are relative to
 	entries []archive.Entry
+	// workFolder stands for the task's folder on this machine.
+	workFolder string
 }
 
 // jobOptions are what run, submit, check and shell take to describe a job.
@@ -112,11 +114,13 @@ func (o *jobOptions) load(app *app, cmd *cobra.Command, args []string) (*localJo
 	if err := jobspec.Complete(job.spec); err != nil {
 		return nil, inFile(err)
 	}
-	if len(file.Files) > 0 {
+	if job.workFolder = job.spec.GetFolder(); len(file.Files) > 0 {
+		job.workFolder = job.folder
 		if job.entries, err = archive.Select(job.folder, file.Files); err != nil {
 			return nil, inFile(err)
 		}
 	}
+	job.workFolder, _ = filepath.Abs(job.workFolder) // a job that needs the current folder is told below if that is gone
 	if err := job.derive(cmd.Context(), app, file.Path, o.pluginDir); err != nil {
 		return nil, err
 	}
@@ -133,13 +137,11 @@ func (o *jobOptions) load(app *app, cmd *cobra.Command, args []string) (*localJo
 
 // derive adds what the backend makes of the job: demands, cards, and files to send and to fetch.
 func (j *localJob) derive(ctx context.Context, app *app, source, pluginDir string) error {
-	derived, err := inspect(ctx, &backendv1.InspectRequest{Spec: j.spec, Folder: j.folder, Source: source}, pluginDir, app.stderr)
+	derived, err := inspect(ctx, &backendv1.InspectRequest{Spec: j.spec, Folder: j.folder, WorkFolder: j.workFolder, Source: source}, pluginDir, app.stderr)
 	if err != nil {
 		return err
 	}
-	for _, warning := range derived.GetWarnings() {
-		app.notef("warning: %s", warning)
-	}
+	app.warn(derived.GetWarnings())
 	j.spec.Alternatives = derived.GetAlternatives()
 	j.spec.Outputs = append(j.spec.Outputs, derived.GetFetch()...)
 	if derived.GetPlan() != "" {
@@ -156,7 +158,7 @@ func (j *localJob) derive(ctx context.Context, app *app, source, pluginDir strin
 		}
 	}
 	j.entries = append(inputs, j.entries...)
-	return nil
+	return j.inspectBinaries(ctx, app, derived.GetBinaries(), pluginDir)
 }
 
 // parseRefs reads all ids before anything is done to the first.

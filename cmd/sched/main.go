@@ -79,7 +79,7 @@ func newRootCommand(app *app) *cobra.Command {
 		}
 		root.AddCommand(commands...)
 	}
-	section("Start jobs:", newRunCommand(app), newSubmitCommand(app), newCheckCommand(app), newShellCommand(app))
+	section("Start jobs:", newRunCommand(app), newSubmitCommand(app), newCheckCommand(app), newInspectCommand(app), newShellCommand(app))
 	section("Follow and steer jobs:", newJobsCommand(app), newStatusCommand(app), newLogsCommand(app), newWaitCommand(app),
 		newFetchCommand(app), newExecCommand(app), newCancelCommand(app), newHoldCommand(app), newReleaseCommand(app))
 	section("Use and manage a cluster:", newLoginCommand(app), newNodesCommand(app), newNodeCommand(app),

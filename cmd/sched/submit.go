@@ -81,6 +81,7 @@ func (a *app) submit(ctx context.Context, job *localJob, key string) (*schedv1.J
 	} else if resp.GetRefusal() != nil {
 		return nil, a.refuse(resp.GetRefusal())
 	}
+	_, _ = io.WriteString(a.stderr, render.Doubt(resp.GetDoubt()))
 	return &schedv1.JobRef{Id: resp.GetId()}, nil
 }
 

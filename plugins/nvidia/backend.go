@@ -22,6 +22,7 @@ type backend struct{ host inventory.Host }
 var _ interface {
 	sdk.Discoverer
 	sdk.Inspector
+	sdk.FileInspector
 	sdk.Runner
 	sdk.Worker
 } = backend{}

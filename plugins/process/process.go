@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/sched/sched/plugins/process/internal/command"
 	"github.com/sched/sched/plugins/sdk"
 	"github.com/sched/sched/protocol/backendv1"
 	"github.com/sched/sched/protocol/schedv1"
@@ -31,7 +32,10 @@ func (backend) Inspect(_ context.Context, req *backendv1.InspectRequest) (*backe
 		}
 		return nil, err
 	}
-	return &backendv1.InspectResponse{}, nil
+	if req.GetOnNode() || req.GetSpec().GetNoInspect() {
+		return &backendv1.InspectResponse{}, nil
+	}
+	return &backendv1.InspectResponse{Binaries: command.Binaries(req.GetSpec(), req.GetWorkFolder())}, nil
 }
 
 func check(spec *schedv1.JobSpec) error {

@@ -4,11 +4,14 @@ package hostelf
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
+	"strings"
 )
 
 const (
@@ -24,6 +27,7 @@ var ErrOtherFormat = errors.New("not a 64-bit little-endian ELF file")
 // File is an open ELF file. One that was stripped of its section table asks for nothing.
 type File struct {
 	Machine elf.Machine
+	Type    elf.Type
 
 	whole    *io.SectionReader
 	sections []elf.Section64
@@ -52,7 +56,7 @@ func Open(whole *io.SectionReader) (*File, error) {
 	if _, err := binary.Decode(start[:], binary.LittleEndian, &h); err != nil {
 		return nil, err
 	}
-	f := &File{Machine: elf.Machine(h.Machine), whole: whole, sections: make([]elf.Section64, h.Shnum)}
+	f := &File{Machine: elf.Machine(h.Machine), Type: elf.Type(h.Type), whole: whole, sections: make([]elf.Section64, h.Shnum)}
 	if h.Shnum == 0 {
 		return f, nil
 	}
@@ -148,6 +152,25 @@ func (f *File) Dynamic(tag elf.DynTag) (values []string, err error) {
 	return values, err
 }
 
+// RunPath lists the folders that the file names for its libraries, as it spells them.
+func (f *File) RunPath() ([]string, error) {
+	old, oldErr := f.Dynamic(elf.DT_RPATH)
+	current, err := f.Dynamic(elf.DT_RUNPATH)
+	return strings.FieldsFunc(strings.Join(append(old, current...), ":"), func(r rune) bool { return r == ':' }), cmp.Or(oldErr, err)
+}
+
+// Expand fills in the folder of the file at path, wherever its run path refers to that.
+func Expand(runPath []string, path string) (folders []string) {
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		path = real
+	}
+	origin := strings.NewReplacer("$ORIGIN", filepath.Dir(path), "${ORIGIN}", filepath.Dir(path))
+	for _, folder := range runPath {
+		folders = append(folders, origin.Replace(folder))
+	}
+	return folders
+}
+
 // Need is a symbol version without which the loader refuses a file.
 type Need struct{ Library, Version string }
 
@@ -186,4 +209,9 @@ func (f *File) Needs() (needs []Need, err error) {
 		})
 	})
 	return needs, err
+}
+
+// IsOwnLoader reports whether an interpreter comes with system libraries other than the host's, as under Nix.
+func IsOwnLoader(interpreter string) bool {
+	return interpreter != "" && !strings.HasPrefix(strings.TrimPrefix(interpreter, "/usr"), "/lib")
 }

@@ -25,6 +25,12 @@ func Evidence(evidence []*schedv1.Supply) string { return Table(supplyHeader, ev
 func Refusal(r *schedv1.Refusal) string {
 	var p page
 	p.line("refused: %s", r.GetDemand())
+	p.table("  ", wantedAndOffered(r))
+	p.line("%s", joinSet(" ", r.GetRemedy(), "To wait for a node that fits, add --queue-anyway."))
+	return p.String()
+}
+
+func wantedAndOffered(r *schedv1.Refusal) [][]string {
 	wanted := r.GetWanted()
 	if r.GetOrigin() != "" {
 		wanted += ", by " + r.GetOrigin()
@@ -43,9 +49,7 @@ func Refusal(r *schedv1.Refusal) string {
 		}
 		rows = append(rows, []string{"", "  by " + where})
 	}
-	p.table("  ", rows)
-	p.line("%s", joinSet(" ", r.GetRemedy(), "To wait for a node that fits, add --queue-anyway."))
-	return p.String()
+	return rows
 }
 
 func offered(offer *schedv1.Offer) string {

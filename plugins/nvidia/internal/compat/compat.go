@@ -147,7 +147,7 @@ func (f File) candidates() (all []card) {
 	if f.Machine == elf.EM_AARCH64 {
 		exact = append(exact, tegraCards...)
 	}
-	for t := range f.Images {
+	for _, t := range f.Images {
 		if exact = append(exact, t.SM); t.Kind != fatbin.SASS && t.Suffix == "" {
 			from = append(from, t.SM)
 		}

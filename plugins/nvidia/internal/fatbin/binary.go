@@ -12,7 +12,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/sched/sched/plugins/internal/hostelf"
 	"github.com/sched/sched/plugins/nvidia/internal/cubin"
@@ -49,10 +48,20 @@ func (t Target) Compare(u Target) int {
 // Unit is the targets of one source file. A card needs any one of them to run that file's kernels.
 type Unit []Target
 
+// Images counts a file's images for one target, also those with no kernel.
+type Images struct {
+	Target
+	Count int
+}
+
+// Revision names what Read finds. It must change whenever that does, since results are cached.
+const Revision = "fatbin 1"
+
 // Binary is the device code in one file.
 type Binary struct {
-	// Images counts them all, also those with no kernel.
-	Images map[Target]int
+	// Format says what holds the code, in words that "of CUDA 13" can follow.
+	Format string
+	Images []Images // in order of target
 	// Units lists each distinct unit that has kernels.
 	Units []Unit
 	// Relocatable lists the units that were linked into those. The driver may link them again for another card.
@@ -66,7 +75,7 @@ type Binary struct {
 
 // Read gives a Binary with no images and no toolkit for a file that has nothing of CUDA.
 func Read(file *io.SectionReader) (*Binary, error) {
-	b := &Binary{Images: map[Target]int{}}
+	b := &Binary{}
 	start := make([]byte, min(file.Size(), 20))
 	if _, err := io.ReadFull(io.NewSectionReader(file, 0, file.Size()), start); err != nil {
 		return nil, err
@@ -75,7 +84,11 @@ func Read(file *io.SectionReader) (*Binary, error) {
 	var err error
 	switch {
 	case bytes.HasPrefix(start, []byte(containerMagic)):
+		b.Format = "fatbin"
 		b.Units, err = newWalker(b).units(file)
+		if err == nil && len(b.Images) == 0 {
+			err = errors.New("the fatbin holds no code")
+		}
 	case !bytes.HasPrefix(start, []byte(elf.ELFMAG)):
 		err = b.readPTX(file)
 	case bytes.HasPrefix(start[min(machineOffset, len(start)):], []byte{byte(elf.EM_CUDA), 0}):
@@ -86,8 +99,16 @@ func Read(file *io.SectionReader) (*Binary, error) {
 	return b, err
 }
 
+func (b *Binary) count(t Target) {
+	i, found := slices.BinarySearchFunc(b.Images, t, Images.Compare)
+	if !found {
+		b.Images = slices.Insert(b.Images, i, Images{Target: t})
+	}
+	b.Images[i].Count++
+}
+
 func (b *Binary) only(t Target, hasKernels bool) {
-	if b.Images[t] = 1; hasKernels {
+	if b.count(t); hasKernels {
 		b.Units = []Unit{{t}}
 	}
 }
@@ -108,7 +129,7 @@ func (b *Binary) readCubin(file *io.SectionReader) error {
 	if id.Specific {
 		t.Suffix = "a"
 	}
-	b.Toolkit = id.Toolkit
+	b.Format, b.Toolkit = "cubin", id.Toolkit
 	b.only(t, id.HasKernels)
 	return nil
 }
@@ -128,6 +149,7 @@ func (b *Binary) readPTX(file *io.SectionReader) error {
 	}
 	version, _ := strconv.Atoi(found[1] + found[2])
 	sm, _ := strconv.Atoi(found[3])
+	b.Format = "PTX"
 	b.only(Target{PTX, sm, found[4], version}, true)
 	return nil
 }
@@ -159,6 +181,9 @@ func (b *Binary) readHost(file *io.SectionReader) error {
 	if len(b.Units) == 0 {
 		b.Units, b.Relocatable = b.Relocatable, nil
 	}
+	if b.Format = "with device code"; len(b.Images) == 0 {
+		b.Format = "linked to the runtime"
+	}
 	needed, neededErr := f.Dynamic(elf.DT_NEEDED)
 	for _, library := range needed {
 		if found := runtimeLibrary.FindStringSubmatch(library); found != nil {
@@ -166,8 +191,6 @@ func (b *Binary) readHost(file *io.SectionReader) error {
 			b.Toolkit = max(b.Toolkit, major)
 		}
 	}
-	old, oldErr := f.Dynamic(elf.DT_RPATH)
-	current, currentErr := f.Dynamic(elf.DT_RUNPATH)
-	b.RunPath = strings.FieldsFunc(strings.Join(slices.Concat(old, current), ":"), func(r rune) bool { return r == ':' })
-	return cmp.Or(neededErr, oldErr, currentErr)
+	b.RunPath, err = f.RunPath()
+	return cmp.Or(neededErr, err)
 }

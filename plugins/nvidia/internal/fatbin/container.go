@@ -112,7 +112,7 @@ func (w *walker) container(r *io.SectionReader) (unit Unit, sample entry, err er
 		if e, at, err = w.entry(r, at); err != nil {
 			return nil, sample, err
 		}
-		if w.Images[e.Target]++; len(w.Images) > maxTargets {
+		if w.count(e.Target); len(w.Images) > maxTargets {
 			return nil, sample, fmt.Errorf("it has more than %d targets", maxTargets)
 		}
 		if len(unit) == 0 || e.Kind > sample.Kind || e.Kind == sample.Kind && e.unpacked < sample.unpacked {
