@@ -74,6 +74,9 @@ func (a *Attempt) makePlan() (_ *plan, err error) {
 	p := &plan{Site: a.site, Limits: cgroup.Limits{CPUMilli: a.spec.GetCpuMilli(), MemoryBytes: a.spec.GetMemoryBytes(), DenyDevices: offer.othersFiles(own)}}
 	if a.spec.GetImage() != "" {
 		p.Runtime, p.ImageFlags = a.node.ImageRuntime, own.imageFlags(a.node.ImageRuntime)
+		if err := a.site.checkImage(p.Runtime, a.spec.GetImage()); err != nil {
+			return nil, err
+		}
 	}
 	if p.Cgroup, err = a.node.Cgroups.Create(a.id.Key().String(), p.Limits); err != nil {
 		return nil, unfit(err)

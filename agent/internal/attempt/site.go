@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sched/sched/agent/internal/account"
+	"github.com/sched/sched/agent/internal/image"
 	"github.com/sched/sched/agent/internal/shim"
 )
 
@@ -152,6 +153,17 @@ func (a *Attempt) checkReach() error {
 	}
 	if err := enter(a.site.Folder); err != nil {
 		return fmt.Errorf("folder %q cannot be entered by account %q: %w; to ship it to the node, use files", a.site.Folder, a.site.Account.Name, err)
+	}
+	return nil
+}
+
+func (s *site) checkImage(runtime, name string) error {
+	file := image.File(runtime, name, s.Folder)
+	if file == "" {
+		return nil
+	}
+	if err := s.Account.Do(func() error { return unix.Stat(file, new(unix.Stat_t)) }); err != nil {
+		return fmt.Errorf("image %q cannot be found by account %q, working in %s: %w", name, s.Account.Name, s.Folder, err)
 	}
 	return nil
 }

@@ -147,6 +147,17 @@ func apptainer(r Request, mounts []string) (args, env []string) {
 
 var fileOrTransport = regexp.MustCompile(`^[./]|\.(sif|sqfs|squashfs|img)$|://|^(docker-archive|docker-daemon|oci|oci-archive):`)
 
+// File gives the path of an image that the runtime would read from this host's disk, or "".
+func File(runtime, image, folder string) string {
+	switch {
+	case runtime != "apptainer" || strings.Contains(image, ":") || !fileOrTransport.MatchString(image):
+		return ""
+	case filepath.IsAbs(image):
+		return image
+	}
+	return folder + "/" + image
+}
+
 // apptainerName reads a bare name as Podman does, so that one job file serves both.
 func apptainerName(image string) string {
 	if fileOrTransport.MatchString(image) {
