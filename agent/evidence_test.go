@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sched/sched/internal/wire"
+	"github.com/sched/sched/protocol/schedv1"
 )
 
 func TestCardUseComesBackWhereItIsKnown(t *testing.T) {
@@ -27,6 +28,16 @@ func TestCardUseComesBackWhereItIsKnown(t *testing.T) {
 		}
 	}
 	t.Error("no task had its card read")
+}
+
+func TestWhatAModelTookOfItsHostIsModelled(t *testing.T) {
+	r := newRig(t)
+	for script, want := range map[string]string{"true": "measured", "echo speed >$SCRATCH/evidence": "modelled"} {
+		evidence := r.assign(script).succeeds().GetTasks()[0].GetEvidence()
+		if len(evidence) < 2 || slices.ContainsFunc(evidence, func(s *schedv1.Supply) bool { return s.GetKind() != want }) {
+			t.Errorf("%s: the evidence is %v, want it all %s", script, evidence, want)
+		}
+	}
 }
 
 func TestRankThatLostAPeerLetsThatPeerFailFirst(t *testing.T) {

@@ -112,7 +112,7 @@ func (a *Attempt) conclude(rank uint32, exit shim.Exit, cardUse []*schedv1.Suppl
 	r := &wire.TaskReport{
 		Rank: rank, EndedNs: exit.At.UnixNano(), ExitCode: int32(exit.Code), Signal: exit.Signal, Failure: failure,
 	}
-	offered, room := slices.Concat(collected.GetEvidence(), a.usage(exit), cardUse), evidenceBytes/int(a.localSize())
+	offered, room := slices.Concat(collected.GetEvidence(), a.usage(exit, collected.GetEvidence()), cardUse), evidenceBytes/int(a.localSize())
 	for _, supply := range offered {
 		if size := proto.Size(supply); size <= room {
 			r.Evidence, room = append(r.Evidence, supply), room-size
@@ -138,14 +138,18 @@ func (a *Attempt) awaitPeersFailure() bool {
 	}
 }
 
-func (a *Attempt) usage(exit shim.Exit) []*schedv1.Supply {
+// usage is what a task took of its host. If it ran a model of a card, these figures are modelled too.
+func (a *Attempt) usage(exit shim.Exit, results []*schedv1.Supply) []*schedv1.Supply {
 	if exit.Lost {
 		return nil
 	}
-	measured := contract.Evidence{Kind: contract.Measured, Source: "the task's processes on " + a.node.Name}
+	evidence := contract.Evidence{Kind: contract.Measured, Source: "the task's processes on " + a.node.Name}
+	if slices.ContainsFunc(results, func(s *schedv1.Supply) bool { return s.GetKind() == string(contract.Modelled) }) {
+		evidence = contract.Evidence{Kind: contract.Modelled, Source: "the model's processes on " + a.node.Name}
+	}
 	return schedv1.FromSupplies([]contract.Supply{
-		{Name: "peak-memory-bytes", Amount: exit.PeakMemory, Text: jobspec.FormatBytes(exit.PeakMemory), Evidence: measured, Noisy: true},
-		{Name: "cpu-time-ns", Amount: uint64(exit.CPUTime), Text: exit.CPUTime.Round(time.Millisecond).String(), Evidence: measured, Noisy: true},
+		{Name: "peak-memory-bytes", Amount: exit.PeakMemory, Text: jobspec.FormatBytes(exit.PeakMemory), Evidence: evidence, Noisy: true},
+		{Name: "cpu-time-ns", Amount: uint64(exit.CPUTime), Text: exit.CPUTime.Round(time.Millisecond).String(), Evidence: evidence, Noisy: true},
 	})
 }
 
