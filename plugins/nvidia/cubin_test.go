@@ -85,6 +85,40 @@ plan:
 	b.mustSubmit(folder, job("stray", 1, "")).mustPrepare(card, 0).fail("Xid 31")
 }
 
+func TestKernelsAsCPlusPlusHasThem(t *testing.T) {
+	b, folder := launch(t), t.TempDir()
+	write(t, filepath.Join(folder, "k.cu"), []byte(`
+struct Line { char sign; double slope; short offset; };
+namespace maths { __global__ void line(int *out, Line l, int x) { *out = l.sign * l.slope * x + l.offset; } }
+template <int N> __global__ void set(int *out) { *out = N; }
+template __global__ void set<1>(int *);
+template __global__ void set<2>(int *);`))
+	for _, arch := range []string{"sm_75", "sm_86"} {
+		testkit.Run(t, folder, "nvcc", "-cubin", "-arch="+arch, "-o", arch+".cubin", "k.cu")
+	}
+	job := func(arch, entry string) string {
+		return fmt.Sprintf(`backend: nvidia
+plan:
+  buffers: {out: {dtype: int32, shape: [1], save: out.npy}}
+  launches:
+    - {cubin: %s.cubin, entry: %q, grid: 1, block: 1, args: [out, [{i8: 2}, {f64: 1.5}, {i16: -7}], {i32: 10}]}
+`, arch, entry)
+	}
+	b.mustSubmit(folder, job("sm_86", "maths::line"))
+	b.mustSubmit(folder, job("sm_86", "line")).mustPrepare(b.modelled("sm86"), 0).succeed()
+	if out := read(t, folder, "out.npy"); binary.LittleEndian.Uint32(out[len(out)-4:]) != 23 {
+		t.Errorf("the result is % x", out[len(out)-4:])
+	}
+	for want, text := range map[string]string{
+		`several kernels called "set"; name one by its symbol: "_Z3setILi`: job("sm_86", "set"),
+		`no kernel "ine"`: job("sm_86", "ine"),
+		"is built for sm_75, but lifecycle uvm drives only sm_86, ": job("sm_75", "line"),
+	} {
+		_, err := b.submit(folder, text)
+		wantError(t, err, want)
+	}
+}
+
 func TestAStepTooLargeIsCaughtAtSubmit(t *testing.T) {
 	b, folder := launch(t), t.TempDir()
 	launches := func(n int) string {

@@ -40,6 +40,10 @@ func supplies(card *backendv1.Found) []contract.Supply {
 	return schedv1.ToSupplies(card.Device.Supplies)
 }
 
+func without(supplies []contract.Supply, name string) []contract.Supply {
+	return slices.DeleteFunc(slices.Clone(supplies), func(s contract.Supply) bool { return s.Name == name })
+}
+
 func TestCoppeliusDemands(t *testing.T) {
 	j := launch(t).mustSubmit(t.TempDir(), coppelius(t)+"  instruction_set: 86\n")
 	var got []string
@@ -74,7 +78,7 @@ func TestDroppingEachSupplyRefusesAtThatDemand(t *testing.T) {
 			t.Fatalf("%s refuses %s", profile, r.Wanted.Name)
 		}
 		for position, d := range j.Alternatives[0].Demands {
-			if r, admitted := j.admit(contract.Without(offered, d.Name)); admitted || r.Wanted.Name != d.Name || r.Position != position {
+			if r, admitted := j.admit(without(offered, d.Name)); admitted || r.Wanted.Name != d.Name || r.Position != position {
 				t.Errorf("%s without %s: admitted %v, refused at %q", profile, d.Name, admitted, r.Wanted.Name)
 			}
 		}
@@ -98,7 +102,7 @@ func TestRefusalsByName(t *testing.T) {
 		wantError(t, err, "refused: "+demand)
 	}
 
-	withoutUVM := contract.Without(supplies(card), "unified-memory")
+	withoutUVM := without(supplies(card), "unified-memory")
 	if r, admitted := b.mustSubmit(t.TempDir(), smallGather+"  lifecycle: direct-rm\n").admit(withoutUVM); !admitted {
 		t.Errorf("direct RM is refused at %s", r.Wanted.Name)
 	}
@@ -106,6 +110,20 @@ func TestRefusalsByName(t *testing.T) {
 	card.Device.Supplies[i].Amount, card.Device.Supplies[i].Text = contract.TextWord("610."), "610"
 	_, err := b.mustSubmit(t.TempDir(), smallGather).prepare(card, 0)
 	wantError(t, err, "driver-branch: the plan wants one of 535, 550, 570, 575, 580, 590, 595, but card sm90-0 offers 610")
+}
+
+func TestRemediesFitThePlan(t *testing.T) {
+	b := launch(t)
+	for _, c := range []struct{ text, demand, remedy string }{
+		{smallGather, "instruction-set", "For other cards give each kernel as a cubin"},
+		{smallGather, "video-memory-bytes", "Use smaller buffers"},
+		{smallGather + "  arena: coppelius\n", "video-memory-bytes", "Leave out arena"},
+	} {
+		r, _ := b.mustSubmit(t.TempDir(), c.text).admit(without(supplies(b.modelled("sm86")), c.demand))
+		if !strings.HasPrefix(r.Wanted.Remedy, c.remedy) {
+			t.Errorf("the remedy for %s is %q, want %q", c.demand, r.Wanted.Remedy, c.remedy)
+		}
+	}
 }
 
 func TestBadLaunchesAreCaughtAtSubmit(t *testing.T) {
@@ -123,6 +141,8 @@ func TestBadLaunchesAreCaughtAtSubmit(t *testing.T) {
 		{args, args + "\n  instruction_set: ampere", `"ampere" is not an instruction set`},
 		{args, args + "\n  instruction-set: 86", `did you mean "instruction_set"?`},
 		{"[300, 7]", "[1048576, 1024]", "does not fit 32 bits"},
+		{"[300, 7]", "[7]", "the logits must have shape [300 1]"},
+		{args, args + "\n  instruction_set: 80\n  lifecycle: cuda", "for other cards give the kernel as a cubin"},
 		{"[300, 7]", "[0, 7]", `job.yaml:4: buffer "logits" (float32 of shape [0 7]) has zero rows`},
 		{"float32, shape: [300, 7]", "float64, shape: [300, 7]", `job.yaml:9: the logits must be float32, but are "logits" (float64`},
 		{"int64", "float32", "the targets must be integers"},

@@ -60,11 +60,6 @@ func AdmitAny(alternatives [][]Demand, supplies []Supply) (r Refusal, admitted b
 	return r, len(alternatives) == 0
 }
 
-// Without returns the supplies less those of one name.
-func Without(supplies []Supply, name string) []Supply {
-	return slices.DeleteFunc(slices.Clone(supplies), func(s Supply) bool { return s.Name == name })
-}
-
 func named(supplies []Supply, name string) []Supply {
 	return slices.DeleteFunc(slices.Clone(supplies), func(s Supply) bool { return s.Name != name })
 }

@@ -60,7 +60,8 @@ func TestDroppedSupplyRefusesAtItsDemand(t *testing.T) {
 		supplies := slices.Clone(card)
 		random.Shuffle(len(supplies), func(i, j int) { supplies[i], supplies[j] = supplies[j], supplies[i] })
 		for i, d := range demands {
-			if r, ok := Admit(demands, Without(supplies, d.Name)); ok || r.Wanted != d || r.Position != i {
+			fewer := slices.DeleteFunc(slices.Clone(supplies), func(s Supply) bool { return s.Name == d.Name })
+			if r, ok := Admit(demands, fewer); ok || r.Wanted != d || r.Position != i {
 				t.Fatalf("without %s: admitted %v with %+v", d.Name, ok, r)
 			}
 		}

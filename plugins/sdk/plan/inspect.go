@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"go.yaml.in/yaml/v4"
 
@@ -134,6 +136,8 @@ func (p *Plan) ship(ranks uint32, response *backendv1.InspectResponse) error {
 			}
 			if info, err := os.Stat(resolved); err == nil && info.IsDir() || strings.HasSuffix(target, "/") {
 				return save.Errorf("%s is a folder; save to a file, such as result.npy", target)
+			} else if errors.Is(err, syscall.ENOTDIR) {
+				return save.Errorf("%s leads through a file where it needs a folder; choose another path", target)
 			}
 			saved[resolved] = save
 			response.Fetch = append(response.Fetch, &schedv1.Output{Name: forRank(name, rank), Target: expandHome(target)})

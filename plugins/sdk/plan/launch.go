@@ -32,7 +32,7 @@ type Launch struct {
 	Args        []Arg
 }
 
-// Arg is a kernel's argument: a buffer's address, or else the little-endian bytes of a number.
+// Arg is a kernel's argument: a buffer's address, or else the little-endian bytes of a number or a struct.
 type Arg struct {
 	At     *Value
 	Buffer *Buffer
@@ -152,17 +152,41 @@ func readArg(v *Value, buffers map[string]*Buffer) (Arg, error) {
 		}
 		return Arg{}, v.Errorf("unknown buffer %.60q; %s", v.text, suggest(v.text, slices.Sorted(maps.Keys(buffers))))
 	}
+	if v.kind == yaml.SequenceNode && len(v.items) > 0 {
+		return readStruct(v)
+	}
+	number, err := readTyped(v, "a buffer's name, or one number with its type, as in {f32: 0.5}")
+	return Arg{At: v, Scalar: number}, err
+}
+
+// readStruct lays numbers out as C does: each at a multiple of its size, and the whole padded to the largest.
+func readStruct(v *Value) (Arg, error) {
+	arg, largest := Arg{At: v}, 1
+	pad := func(to int) { arg.Scalar = append(arg.Scalar, make([]byte, -len(arg.Scalar)&(to-1))...) }
+	for _, field := range v.items {
+		number, err := readTyped(field, "one number with its type, as in {f32: 0.5}; a struct cannot hold a buffer or another list")
+		if err != nil {
+			return Arg{}, err
+		}
+		pad(len(number))
+		arg.Scalar, largest = append(arg.Scalar, number...), max(largest, len(number))
+	}
+	pad(largest)
+	return arg, nil
+}
+
+func readTyped(v *Value, expected string) ([]byte, error) {
 	if v.kind != yaml.MappingNode || len(v.items) != 1 {
-		return Arg{}, v.mustBe("a buffer's name, or one number with its type, as in {f32: 0.5}")
+		return nil, v.mustBe(expected)
 	}
 	if _, err := v.Fields(scalarKeys...); err != nil {
-		return Arg{}, err
+		return nil, err
 	}
 	number := v.items[0]
 	width, _, _ := parseInteger(number.key[1:])
 	t := npy.Type{Kind: number.key[0], Size: int(width / 8)}
 	bits, err := readNumber(number, t)
-	arg := Arg{At: v, Scalar: make([]byte, t.Size)}
-	t.Put(arg.Scalar, bits)
-	return arg, err
+	encoded := make([]byte, t.Size)
+	t.Put(encoded, bits)
+	return encoded, err
 }

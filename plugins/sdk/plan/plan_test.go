@@ -76,6 +76,8 @@ func TestBadPlansNameLineAndCause(t *testing.T) {
 		{buffer("file: a.npy, fill: 1"), "both a file and a fill"},
 		{buffer("file: a.npy, persistent: maybe"), "must be true or false"},
 		{buffer("file: a.npy, save: ."), ". is a folder"},
+		{buffer("file: a.npy, persistent: on, save: a.npy/b.npy"), "a.npy/b.npy leads through a file"},
+		{launch("kernel: count, args: [[{u8: 1}, data]]"), "a struct cannot hold a buffer"},
 		{buffer("dtype: float32"), "needs a file, or a dtype and a shape"},
 		{buffer("dtype: float, shape: [1]"), `unknown dtype "float"`},
 		{buffer("dtype: int8, shape: [0, 4]"), "zero rows"},
@@ -124,6 +126,7 @@ func TestAPlanTravelsWithItsValuesAndLines(t *testing.T) {
         - {i16: -2}
         - {u64: 18446744073709551615}
         - {f16: 1}
+        - [{u8: 1}, {u32: 2}, {u16: 3}]
 `}
 	for _, onNode := range []bool{false, true} {
 		plans, response, err := inspect(t.TempDir(), spec, onNode)
@@ -140,6 +143,7 @@ func TestAPlanTravelsWithItsValuesAndLines(t *testing.T) {
 feff at job.yaml:15
 ffffffffffffffff at job.yaml:16
 003c at job.yaml:17
+010000000200000003000000 at job.yaml:18
 `
 		if diff := cmp.Diff(want, got); diff != "" || l.Args[0].Buffer != p.Buffers[1] {
 			t.Errorf("on a node: %v\n%s", onNode, diff)

@@ -88,9 +88,9 @@ func (v *Value) flag(into *bool) error {
 		return nil
 	}
 	switch strings.ToLower(v.text) {
-	case "true", "yes":
+	case "true", "yes", "on", "1":
 		*into = true
-	case "false", "no":
+	case "false", "no", "off", "0":
 		*into = false
 	default:
 		return v.mustBe("true or false")

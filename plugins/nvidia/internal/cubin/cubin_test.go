@@ -151,7 +151,8 @@ func TestEntryIsFoundOrExplained(t *testing.T) {
 		module     *Module
 		name, want string
 	}{
-		{two, "add", `no kernel "add"; it has "_Z3addPf", "clear\x1b[2J" (extern "C"`},
+		{two, "ad", `no kernel "ad"; it has "_Z3addPf", "clear\x1b[2J"`},
+		{&Module{Kernels: []Kernel{{Name: "_Z9add"}}}, "add", "no kernel"},
 		{two, "", "several kernels"},
 		{&Module{}, "add", "declare one __global__"},
 	} {

@@ -3,6 +3,7 @@ package cubin
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -52,13 +53,41 @@ type Parameter struct {
 	Offset, Size int
 }
 
-// Kernel finds an entry point by name. An empty name picks the only one.
+// sourceName reads the name, such as "layers::scale", in a C++ function's symbol.
+func sourceName(symbol string) string {
+	rest, mangled := strings.CutPrefix(symbol, "_Z")
+	rest, nested := strings.CutPrefix(rest, "N")
+	var parts []string
+	for mangled && (nested || parts == nil) {
+		rest = strings.TrimPrefix(rest, "L") // static
+		text := strings.TrimLeft(rest, "0123456789")
+		length, err := strconv.Atoi(rest[:len(rest)-len(text)])
+		if err != nil || length > len(text) {
+			break
+		}
+		parts, rest = append(parts, text[:length]), text[length:]
+	}
+	return strings.Join(parts, "::")
+}
+
+// Kernel finds an entry point by its symbol, or by its name in C++ if no other has that. An empty name picks the only one.
 func (m *Module) Kernel(name string) (Kernel, error) {
-	names := make([]string, len(m.Kernels))
-	for i, k := range m.Kernels {
+	var alike []Kernel
+	for _, k := range m.Kernels {
 		if k.Name == name || name == "" && len(m.Kernels) == 1 {
 			return k, nil
+		} else if name != "" && strings.HasSuffix("::"+sourceName(k.Name), "::"+name) {
+			alike = append(alike, k)
 		}
+	}
+	listed := m.Kernels
+	if len(alike) == 1 {
+		return alike[0], nil
+	} else if alike != nil {
+		listed = alike
+	}
+	names := make([]string, len(listed))
+	for i, k := range listed {
 		names[i] = fmt.Sprintf("%.200q", k.Name)
 	}
 	const shown = 12
@@ -69,8 +98,10 @@ func (m *Module) Kernel(name string) (Kernel, error) {
 	switch {
 	case len(names) == 0:
 		return Kernel{}, fmt.Errorf("the cubin has no kernel; declare one __global__")
+	case alike != nil:
+		return Kernel{}, fmt.Errorf("the cubin has several kernels called %q; name one by its symbol: %s", name, list)
 	case name == "":
 		return Kernel{}, fmt.Errorf("the cubin has several kernels; name one as the entry: %s", list)
 	}
-	return Kernel{}, fmt.Errorf(`the cubin has no kernel %q; it has %s (extern "C" keeps a name unmangled)`, name, list)
+	return Kernel{}, fmt.Errorf("the cubin has no kernel %q; it has %s", name, list)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sched/sched/plugins/nvidia/internal/abi"
 	"github.com/sched/sched/plugins/nvidia/internal/arch"
+	"github.com/sched/sched/plugins/nvidia/internal/arena"
 	"github.com/sched/sched/protocol/contract"
 	"github.com/sched/sched/protocol/jobspec"
 )
@@ -35,7 +36,7 @@ func (p *Program) Alternatives() [][]contract.Demand {
 		{
 			Name: InstructionSet, Kind: contract.Feature, Bound: contract.Exactly,
 			Amount: uint64(p.InstructionSet), Text: setName(p.InstructionSet), Origin: cmp.Or(p.setOrigin, first.String()),
-			Remedy: "Add a cubin for the cards' instruction set to each launch's list.",
+			Remedy: p.instructionSetRemedy(),
 		},
 		p.most(RegistersPerThread, func(l Launch) uint64 { return uint64(l.Kernel.Registers) },
 			"Compile the kernel with fewer registers (ptxas --maxrregcount)."),
@@ -45,13 +46,8 @@ func (p *Program) Alternatives() [][]contract.Demand {
 			"Use less shared memory in each block, such as smaller tiles."),
 		{
 			Name: VideoMemory, Kind: contract.Resource, Bound: contract.AtLeast, Amount: p.Arena.Bytes, Origin: p.arenaOrigin,
-			Remedy: "Use smaller buffers, or shard the plan over nodes with {rank}.",
+			Remedy: p.memoryRemedy(),
 		},
-	}
-	if p.setOrigin != "" {
-		own[0].Remedy = "Change instruction_set, or leave it out to allow every one that the kernels exist for."
-	} else if p.tooLargeElsewhere != nil {
-		own[0].Remedy = fmt.Sprintf("On other cards the step is too large: %v.", p.tooLargeElsewhere)
 	}
 	for i, d := range own {
 		if d.Name == SharedBytes || d.Name == VideoMemory {
@@ -66,6 +62,27 @@ func (p *Program) Alternatives() [][]contract.Demand {
 		alternatives = append(alternatives, slices.Concat(own, host, []contract.Demand{registerFile}))
 	}
 	return alternatives
+}
+
+func (p *Program) instructionSetRemedy() string {
+	switch {
+	case p.setOrigin != "":
+		return "Change instruction_set, or leave it out to allow every one that the kernels exist for."
+	case p.tooLargeElsewhere != nil:
+		return fmt.Sprintf("On other cards the step is too large: %v.", p.tooLargeElsewhere)
+	case !slices.ContainsFunc(p.Launches, func(l Launch) bool { return l.Kernel.File != nil }):
+		return "For other cards give each kernel as a cubin, with lifecycle: cuda if the direct path does not know them."
+	case p.Lifecycle != CUDA:
+		return "Add a cubin for the cards' instruction set to each launch's list, and lifecycle: cuda if the direct path does not know them."
+	}
+	return "Add a cubin for the cards' instruction set to each launch's list."
+}
+
+func (p *Program) memoryRemedy() string {
+	if p.Arena.Name == arena.Coppelius().Name {
+		return "Leave out arena, to have one sized to fit the buffers."
+	}
+	return "Use smaller buffers, or shard the plan over nodes with {rank}."
 }
 
 // most demands the largest amount of any launch.

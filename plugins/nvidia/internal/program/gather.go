@@ -50,7 +50,7 @@ func gatherSpec(l *plan.Launch, set int) (targetgather.Spec, error) {
 	}
 	logits := l.Args[1].Buffer
 	spec.Rows = l.Args[2].Buffer.Elements()
-	spec.Vocabulary = logits.Elements() / spec.Rows
+	spec.Vocabulary = max(logits.Elements()/spec.Rows, 1)
 	if axes := len(logits.Shape); axes > 1 {
 		spec.Vocabulary = logits.Shape[axes-1]
 		spec.Rows = logits.Elements() / spec.Vocabulary

@@ -184,15 +184,33 @@ func (c *compiler) choose(common Program, builds [][]Launch) ([]*Program, error)
 			}
 		}
 		if len(possible) == 0 {
-			var built []int
-			for _, build := range options {
-				built = append(built, build.Kernel.InstructionSet)
-			}
-			return nil, c.plan.Launches[i].At.Errorf("%s is built for %s, but the rest of the plan needs %s; build it for that",
-				options[0].Kernel.Name, setNames(built, " and "), setNames(before, " or "))
+			return nil, c.plan.Launches[i].At.Errorf("%w", c.misfit(options, before))
 		}
 	}
 	return c.thatFit(common, possible)
+}
+
+// misfit says why none of a launch's builds runs on the instruction sets that are still possible.
+func (c *compiler) misfit(builds []Launch, possible []int) error {
+	var built, direct []int
+	for _, build := range builds {
+		built = append(built, build.Kernel.InstructionSet)
+	}
+	usable := c.lifecycle == CUDA
+	for _, a := range arch.All() {
+		_, runs := c.newest(builds, a.SM)
+		direct, usable = append(direct, a.SM), usable || runs
+	}
+	k := builds[0].Kernel
+	has := fmt.Sprintf("%s is built for %s", k.Name, setNames(built, " and "))
+	switch {
+	case !usable:
+		return fmt.Errorf("%s, but lifecycle %s drives only %s; build it for one of those (nvcc -cubin -arch=%s), or add lifecycle: cuda",
+			has, c.lifecycle, setNames(direct, ", "), setName(direct[0]))
+	case k.File == nil:
+		return fmt.Errorf("%s, but the rest of the plan needs %s; for other cards give the kernel as a cubin", has, setNames(possible, " or "))
+	}
+	return fmt.Errorf("%s, but the rest of the plan needs %s; build it for that", has, setNames(possible, " or "))
 }
 
 // thatFit leaves out the instruction sets on which a step is too large. Newer ones take more room for a launch.

@@ -5,6 +5,7 @@ import math
 import sys
 
 import numpy as np
+
 from harness import (
     Array,
     any_floats,
