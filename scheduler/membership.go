@@ -53,7 +53,7 @@ func (s *server) keepMembership(ctx context.Context) error {
 			}
 			announced = time.Now()
 			switch err := s.announce(ctx); {
-			case connect.CodeOf(err) == connect.CodePermissionDenied || connect.CodeOf(err) == connect.CodeFailedPrecondition:
+			case connect.IsWireError(err) && (connect.CodeOf(err) == connect.CodePermissionDenied || connect.CodeOf(err) == connect.CodeFailedPrecondition):
 				return err
 			case err != nil && ctx.Err() == nil && time.Since(complained) > complainEvery:
 				complained = time.Now()

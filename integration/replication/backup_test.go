@@ -48,7 +48,14 @@ func TestBackupAndRestore(t *testing.T) {
 	if fresh := c.Submit("--", "true"); len(fresh) <= len(forgotten) {
 		t.Fatalf("the restored cluster gave out id %s, though the old one had reached %s", fresh, forgotten)
 	}
-	counter.finish()
+	// What it printed between the backup and the restore is gone, but not silently.
+	id, printed := counter.outcome()
+	log := c.Exits(0, "logs", id)
+	if log.Stdout != printed {
+		rig.Contains(t, log.Stderr, "dropped")
+	}
+	wantEqual(t, "the log's first line", log.Stdout[:2], "1\n")
+	wantEqual(t, "the log's end", log.Stdout[len(log.Stdout)-2:], printed[len(printed)-2:])
 }
 
 // takeOver starts the only server of a cluster, and checks that it can grow again.

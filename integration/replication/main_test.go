@@ -102,8 +102,16 @@ func (c *counter) end() (last int) {
 	return last
 }
 
-// finish checks that there was one job with one attempt, and that run printed each number once and gave the exit code.
+// finish checks that the job went on undisturbed, and that run and the stored log have each number once.
 func (c *counter) finish() {
+	c.T.Helper()
+	id, want := c.outcome()
+	wantEqual(c.T, "what run printed", read(c.output), want)
+	wantEqual(c.T, "the stored log", c.Run("logs", id)+"\n", want)
+}
+
+// outcome checks that there was one job with one attempt, and that run gave its exit code. It returns what the job printed.
+func (c *counter) outcome() (id, printed string) {
 	c.T.Helper()
 	var want strings.Builder
 	for i := range c.end() {
@@ -112,16 +120,16 @@ func (c *counter) finish() {
 	if err := c.wait(); fmt.Sprint(err) != "exit status 7" {
 		c.T.Fatalf("run ended with %v:\n%s", err, read(c.progress))
 	}
-	wantEqual(c.T, "what run printed", read(c.output), want.String())
 	counters := 0
 	for _, job := range rig.JSON[[]namedJob](c.Shell, "jobs", "--all") {
 		if job.Name == "counter" {
 			counters++
 			wantEqual(c.T, "the counter's attempt", job.Attempt, 1)
-			wantEqual(c.T, "the stored log", c.Run("logs", fmt.Sprint(job.ID))+"\n", want.String())
+			id = fmt.Sprint(job.ID)
 		}
 	}
 	wantEqual(c.T, "the number of counters", counters, 1)
+	return id, want.String()
 }
 
 type namedJob struct {
