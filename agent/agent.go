@@ -129,7 +129,7 @@ func run(ctx context.Context, c Config) error {
 		Name: up.Name, Dir: filepath.Join(c.Data, workFolder), Shim: c.Shim, Prolog: c.Prolog, Epilog: c.Epilog, Interface: c.Interface,
 		Users: stock.users, CPUs: stock.host.CPUs, ImageRuntime: stock.runtime, StopOnExit: c.StopTasksOnExit, ExecPatience: c.execPatience,
 		Offer: stock.offer, Backends: pool, Blobs: store, Cgroups: groups, Fleet: up.Fleet, Journal: book,
-		Lease: attempt.NewLease(), Logs: shipper, Log: c.Log,
+		Inspected: filepath.Join(c.Data, "inspected"), Lease: attempt.NewLease(), Logs: shipper, Log: c.Log,
 	}
 	return newLoop(node, up, stock, c.Ready).run(ctx, entries)
 }

@@ -51,6 +51,9 @@ func (o Offer) admit(alternatives [][]contract.Demand, own cards) error {
 		if len(refusal.Offered) > 0 {
 			offered = fmt.Sprintf("%s (%s)", refusal.Offered[0].Quantity(), refusal.Offered[0].Evidence)
 		}
+		if origin := refusal.Wanted.Origin; origin != "" {
+			offered += "; the demand is from " + origin
+		}
 		return fmt.Errorf("refused: %s: wanted %s, offered %s", refusal.Wanted.Name, refusal.Wants(), offered)
 	}
 	return nil

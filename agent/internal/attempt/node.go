@@ -29,6 +29,7 @@ import (
 type Node struct {
 	Name           string
 	Dir            string // absolute; holds a folder for each attempt
+	Inspected      string // the backends' cache of what they found in files
 	Shim           []string
 	Prolog, Epilog string
 	Interface      string

@@ -176,7 +176,11 @@ func (a *Attempt) planTask(p *plan, offer Offer, own cards, rank uint32) error {
 	if err != nil {
 		return err
 	}
-	return shim.LookPath(spec)
+	program, err := shim.LookPath(spec)
+	if err != nil || len(p.Tasks) > 1 {
+		return err
+	}
+	return a.inspectBinaries(offer, own, program)
 }
 
 // identity gives the variables that tell tasks and hooks which attempt they are in.

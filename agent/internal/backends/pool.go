@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sched/sched/internal/derive"
 	"github.com/sched/sched/protocol/backendv1"
 )
 
@@ -94,6 +95,18 @@ func (p *Pool) Inspect(ctx context.Context, name string, req *backendv1.InspectR
 		return &backendv1.InspectResponse{}, nil
 	}
 	return ask(ctx, p, name, func(c backendv1.BackendClient) (*backendv1.InspectResponse, error) { return c.Inspect(ctx, req) })
+}
+
+// FileInspectors lists the backends that read files: all of them, or only the one named.
+func (p *Pool) FileInspectors(only string) (inspectors []derive.Backend) {
+	for _, b := range p.backends {
+		if b.description.GetInspectsFiles() && (only == "" || b.name() == only) {
+			inspectors = append(inspectors, func(ctx context.Context, req *backendv1.InspectFileRequest) (*backendv1.InspectFileResponse, error) {
+				return ask(ctx, p, b.name(), func(c backendv1.BackendClient) (*backendv1.InspectFileResponse, error) { return c.InspectFile(ctx, req) })
+			})
+		}
+	}
+	return inspectors
 }
 
 // Prepare asks a backend for the command of one task.

@@ -66,10 +66,7 @@ type Exit struct {
 }
 
 // LookPath checks, with the account's rights, that the folder can be entered and the program run.
-func LookPath(spec Spec) error {
-	_, err := spec.resolve()
-	return err
-}
+func LookPath(spec Spec) (program string, err error) { return spec.resolve() }
 
 func (s Spec) validate() error {
 	hasNUL := func(word string) bool { return strings.ContainsRune(word, 0) }

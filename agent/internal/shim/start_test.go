@@ -84,7 +84,7 @@ func TestErrorsNameTheirCause(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("starting %q: got %v, want %q", c.program, err, c.want)
 		}
-		if early := LookPath(spec); !c.onlyAtStart && fmt.Sprint(early) != fmt.Sprint(err) {
+		if _, early := LookPath(spec); !c.onlyAtStart && fmt.Sprint(early) != fmt.Sprint(err) {
 			t.Errorf("looking for %q: got %v, want %v", c.program, early, err)
 		}
 	}
@@ -155,7 +155,7 @@ func TestOtherAccount(t *testing.T) {
 
 	spec := shell(task.dir, "true")
 	spec.Account = nobody
-	if err := LookPath(spec); !errors.Is(err, fs.ErrPermission) || !strings.Contains(err.Error(), `"nobody"`) {
+	if _, err := LookPath(spec); !errors.Is(err, fs.ErrPermission) || !strings.Contains(err.Error(), `"nobody"`) {
 		t.Errorf("entering root's folder: %v", err)
 	}
 }
