@@ -110,7 +110,7 @@ func (f File) Alternatives() (whole, part []*schedv1.Alternative) {
 			}
 			return a
 		}
-		if all := c.fitAll(needed); all.runs {
+		if all := c.fitAll(c.promised(needed)); all.runs {
 			whole = append(whole, alternative(all))
 		}
 		if some := c.fitAny(slices.Concat(f.Units, f.Relocatable)); some.runs {
@@ -118,6 +118,18 @@ func (f File) Alternatives() (whole, part []*schedv1.Alternative) {
 		}
 	}
 	return whole, part
+}
+
+// promised leaves out other cards' machine code for a Tegra board, where it may run but need not.
+func (c card) promised(units []fatbin.Unit) []fatbin.Unit {
+	if c.orLater || !slices.Contains(tegraCards, c.sm) {
+		return units
+	}
+	kept := make([]fatbin.Unit, len(units))
+	for i, unit := range units {
+		kept[i] = slices.DeleteFunc(slices.Clone(unit), func(t fatbin.Target) bool { return t.Kind == fatbin.SASS && t.SM != c.sm })
+	}
+	return kept
 }
 
 func (c card) fitAll(units []fatbin.Unit) fit {
