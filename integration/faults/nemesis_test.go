@@ -36,7 +36,7 @@ var kinds = map[string]kind{
 	"fill an agent's disk":       {(*nemesis).agent, func(n *nemesis, h *host) { n.fill(h) }},
 }
 
-// nemesis does harm in rounds: a fault, another on top of it, and then everything is mended.
+// nemesis does harm in rounds: a fault, another on another host, and then everything is mended.
 type nemesis struct {
 	*world
 	load   *load
@@ -54,17 +54,22 @@ func newNemesis(w *world, l *load, plan trial) *nemesis {
 }
 
 func (n *nemesis) run() {
-	for done := 0; done < n.plan.Faults; done += 2 {
+	for done := 0; done < n.plan.Faults; {
 		n.load.awaitProgress(n.plan.Settle)
 		var until time.Time
-		for i := range 2 {
-			name := n.draw()
+		var harmed []*host
+		for len(harmed) < 2 && done < n.plan.Faults {
+			name := n.next()
 			victim, lasts := kinds[name].victim(n), n.upTo(grace*3/4)
+			if !victim.Running() && len(harmed) > 0 || slices.Contains(harmed, victim) {
+				break // it would change little, so it opens the next round
+			}
+			n.deck, harmed, done = n.deck[1:], append(harmed, victim), done+1
 			// Mostly for so long that the node is lost, and its jobs start elsewhere.
 			if slices.Contains(n.agents, victim) && n.random.IntN(4) > 0 {
 				lasts += grace + time.Second
 			}
-			n.T.Logf("%s fault %d: %s (%s)", time.Now().Format("15:04:05.000"), done+i+1, name, victim.Name)
+			n.T.Logf("%s fault %d: %s (%s)", time.Now().Format("15:04:05.000"), done, name, victim.Name)
 			kinds[name].harm(n, victim)
 			if end := time.Now().Add(lasts); end.After(until) {
 				until = end
@@ -80,14 +85,13 @@ func (n *nemesis) upTo(d time.Duration) time.Duration {
 	return time.Duration(n.random.Int64N(int64(d)))
 }
 
-// draw gives every kind its turn before any comes again.
-func (n *nemesis) draw() (name string) {
+// next gives every kind its turn before any comes again.
+func (n *nemesis) next() string {
 	if len(n.deck) == 0 {
 		n.deck = slices.Clone(n.plan.Kinds)
 		n.random.Shuffle(len(n.deck), func(i, j int) { n.deck[i], n.deck[j] = n.deck[j], n.deck[i] })
 	}
-	name, n.deck = n.deck[0], n.deck[1:]
-	return name
+	return n.deck[0]
 }
 
 func (n *nemesis) mend() {
@@ -96,7 +100,7 @@ func (n *nemesis) mend() {
 		rig.Must(n.T, h.resize(diskSize))
 		h.Signal(syscall.SIGCONT)
 		if !h.Running() && !n.killed[h] {
-			breach(n.T, staysUp, "%s has exited by itself:\n%s", h.Name, h.AwaitExit())
+			breach(n.T, staysUp, "%s has exited by itself", h.Name)
 			n.T.FailNow()
 		}
 	}
