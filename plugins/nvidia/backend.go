@@ -17,7 +17,10 @@ import (
 	"github.com/sched/sched/protocol/schedv1"
 )
 
-type backend struct{ host inventory.Host }
+type backend struct {
+	host      inventory.Host
+	afflicted chan struct{} // tells discovery that a modelled card has changed
+}
 
 var _ interface {
 	sdk.Discoverer
@@ -28,7 +31,7 @@ var _ interface {
 } = backend{}
 
 // New returns the backend, which fills every role.
-func New() sdk.Backend { return backend{inventory.Local()} }
+func New() sdk.Backend { return backend{inventory.Local(), make(chan struct{}, 1)} }
 
 func (backend) Describe() *backendv1.DescribeResponse {
 	return &backendv1.DescribeResponse{Name: "nvidia", Profiles: inventory.Profiles()}
@@ -38,6 +41,7 @@ func (b backend) Discover(ctx context.Context, req *backendv1.DiscoverRequest, s
 	var sent *backendv1.Inventory
 	report := func(cards []*backendv1.Found) error {
 		modelled, err := inventory.Modelled(req.GetNode(), req.GetModelled(), len(cards))
+		modelled = inventory.WithAilments(modelled, req.GetFolder())
 		next := &backendv1.Inventory{Devices: append(cards, modelled...), VisibilityVariables: []string{inventory.VisibilityVariable}}
 		if err != nil || proto.Equal(next, sent) {
 			return err
@@ -45,8 +49,15 @@ func (b backend) Discover(ctx context.Context, req *backendv1.DiscoverRequest, s
 		sent = next
 		return send(next)
 	}
-	if !req.GetHardware() {
-		return report(nil)
+	for !req.GetHardware() {
+		if err := report(nil); err != nil || req.GetFolder() == "" {
+			return err
+		}
+		select {
+		case <-b.afflicted:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	watcher := b.host.Watch(req.GetNode(), os.Stderr)
 	defer watcher.Close()

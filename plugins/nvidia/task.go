@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/sched/sched/plugins/nvidia/internal/inventory"
 	"github.com/sched/sched/plugins/nvidia/internal/libcuda"
 	"github.com/sched/sched/plugins/nvidia/internal/program"
+	"github.com/sched/sched/plugins/nvidia/internal/qualify"
 	"github.com/sched/sched/plugins/nvidia/internal/sm"
 	"github.com/sched/sched/plugins/sdk/plan"
 	"github.com/sched/sched/protocol/backendv1"
@@ -85,13 +85,8 @@ func admit(programs []*program.Program, device *schedv1.Device) (*program.Progra
 	return nil, fmt.Errorf("refused: %s: the plan wants %s, but card %s offers %s. %s", r.Wanted.Name, r.Wants(), device.GetId(), offered, r.Wanted.Remedy)
 }
 
-type openCard interface {
-	plan.Device
-	io.Closer
-}
-
 // open reaches the task's card. Only a device that discovery called modelled ever gets the model.
-func (t task) open(host inventory.Host) (openCard, error) {
+func (t task) open(host inventory.Host) (qualify.Loaded, error) {
 	uuid := t.card.GetExposure().GetUuid()
 	switch {
 	case t.card.GetDevice().GetModelled():
@@ -121,10 +116,14 @@ func (b backend) Work(ctx context.Context, req *backendv1.PrepareRequest) (*back
 	}
 	card, err := t.open(b.host)
 	if err != nil {
-		return nil, fmt.Errorf("open card %s: %w", device.GetId(), err)
+		return &backendv1.CollectResponse{Suspicion: "the card could not be opened"}, fmt.Errorf("open card %s: %w", device.GetId(), err)
 	}
-	outcome, err := t.plan.Run(ctx, req, card, os.Stdout)
-	return &backendv1.CollectResponse{Evidence: t.report(outcome, evidence)}, errors.Join(err, card.Close())
+	guard := qualify.NewGuard(card, t.program)
+	outcome, err := t.plan.Run(ctx, req, guard, os.Stdout)
+	if err == nil {
+		err = guard.Verify(context.WithoutCancel(ctx))
+	}
+	return &backendv1.CollectResponse{Evidence: t.report(outcome, evidence), Suspicion: guard.Suspicion}, errors.Join(err, card.Close())
 }
 
 func (t task) report(o plan.Outcome, evidence contract.Evidence) []*schedv1.Supply {

@@ -31,7 +31,7 @@ launches: [{kernel: target-gather, args: [out, logits, targets]}]`}}
 		if err != nil {
 			t.Fatal(err)
 		}
-		report, err := backend{inventory.Host{Driver: driver}}.Work(t.Context(), req)
+		report, err := backend{host: inventory.Host{Driver: driver}}.Work(t.Context(), req)
 		if err == nil || !strings.Contains(err.Error(), want) || len(report.GetEvidence()) > 0 || len(driver.Leaks()) > 0 {
 			t.Errorf("got %v, %v and leaks %v, want %q", report, err, driver.Leaks(), want)
 		}

@@ -68,5 +68,7 @@ func (backend) Prepare(_ context.Context, req *backendv1.PrepareRequest) (*backe
 }
 
 func (backend) Collect(_ context.Context, req *backendv1.CollectRequest) (*backendv1.CollectResponse, error) {
-	return explain(string(req.GetLogEnd()), req.GetExitCode()), nil
+	report := explain(string(req.GetLogEnd()), req.GetExitCode())
+	report.Suspicion = suspicion(req.GetLogEnd())
+	return report, nil
 }

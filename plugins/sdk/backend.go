@@ -55,3 +55,14 @@ type Worker interface {
 	// error is still collected.
 	Work(context.Context, *backendv1.PrepareRequest) (*backendv1.CollectResponse, error)
 }
+
+// Qualifier is for a Discoverer that can check its devices. What the checks
+// measure becomes supplies, and a failed check withdraws the device.
+type Qualifier interface {
+	Qualify(context.Context, *backendv1.QualifyRequest) (*backendv1.QualifyResponse, error)
+}
+
+// Afflicter is for a Discoverer whose modelled devices can be made ill.
+type Afflicter interface {
+	Afflict(context.Context, *backendv1.AfflictRequest) (*backendv1.AfflictResponse, error)
+}

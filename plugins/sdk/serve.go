@@ -133,3 +133,17 @@ func (s server) Collect(ctx context.Context, req *backendv1.CollectRequest) (*ba
 	}
 	return nil, s.lacks("run jobs")
 }
+
+func (s server) Qualify(ctx context.Context, req *backendv1.QualifyRequest) (*backendv1.QualifyResponse, error) {
+	if q, ok := s.backend.(Qualifier); ok {
+		return q.Qualify(ctx, req)
+	}
+	return &backendv1.QualifyResponse{}, nil
+}
+
+func (s server) Afflict(ctx context.Context, req *backendv1.AfflictRequest) (*backendv1.AfflictResponse, error) {
+	if a, ok := s.backend.(Afflicter); ok {
+		return a.Afflict(ctx, req)
+	}
+	return nil, s.lacks("make devices ill")
+}

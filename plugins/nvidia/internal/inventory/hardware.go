@@ -52,8 +52,8 @@ func (h Host) askDriver() (survey, error) {
 	return s, err
 }
 
-// devices lists a survey's whole cards and MIG instances. fault words the health of each.
-func (h Host) devices(node string, s survey, fault func(nvml.Card) string) (found []*backendv1.Found) {
+// devices lists a survey's whole cards and MIG instances.
+func (h Host) devices(node string, s survey, health *health) (found []*backendv1.Found) {
 	_, noUVM := os.Stat(filepath.Join(h.Root, abi.UVMNode))
 	_, noCUDA := dl.Open(h.CUDA)
 	// With MIG anywhere on a host, CUDA's numbers no longer follow the cards.
@@ -68,7 +68,7 @@ func (h Host) devices(node string, s survey, fault func(nvml.Card) string) (foun
 		}
 		add := func(uuid, name string, files ...string) *backendv1.Found {
 			found = append(found, &backendv1.Found{
-				Device: &schedv1.Device{Id: uuid, Backend: "nvidia", Model: name, Supplies: f.supplies(), Fault: fault(c)},
+				Device: &schedv1.Device{Id: uuid, Backend: "nvidia", Model: name, Supplies: f.supplies(), Fault: health.fault(c), Failed: health.failed(c)},
 				Exposure: &backendv1.Exposure{
 					Uuid: uuid, Env: cardOrder(), Files: append([]string{abi.CardNode(int(c.Minor))}, files...), NearCpus: c.NearCPUs,
 					ImageFlags: map[string]string{"apptainer": "--nv", "podman": "--device=nvidia.com/gpu=" + uuid},

@@ -73,6 +73,9 @@ func newHealth() *health {
 
 func (h *health) fault(c nvml.Card) string { return cmp.Or(h.cards[c.UUID], h.node, c.Problem) }
 
+// failed reports whether the card's own work is lost. That on the other cards of a drained node may finish.
+func (h *health) failed(c nvml.Card) bool { return h.cards[c.UUID] != "" || c.Problem == stillSilent }
+
 func (h *health) record(e nvml.Event, now time.Time) {
 	verdict, cause := judge(e)
 	if verdict == recurring {
@@ -86,9 +89,10 @@ func (h *health) record(e nvml.Event, now time.Time) {
 	}
 	switch verdict {
 	case drainCard:
-		h.cards[e.UUID] = cmp.Or(h.cards[e.UUID], cause+"; stop the agent, reset the card, and start the agent again")
+		h.cards[e.UUID] = cmp.Or(h.cards[e.UUID], cause+"; stop the agent, reset the card, start the agent, and run sched node qualify")
 	case drainNode:
 		h.node = cmp.Or(h.node, fmt.Sprintf("%s, on %s; check the hardware and reboot the node", cause, e.UUID))
+		h.cards[e.UUID] = cmp.Or(h.cards[e.UUID], h.node)
 	}
 }
 

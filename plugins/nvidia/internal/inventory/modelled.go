@@ -75,7 +75,7 @@ func Modelled(node string, wanted []*backendv1.Modelled, first int) (found []*ba
 func Model(card *backendv1.Found) (*model.Model, error) {
 	d := card.GetDevice()
 	return model.New(model.Config{
-		DriverVersion: Supply(d, program.DriverVersion).GetText(),
+		DriverVersion: Supply(d, program.DriverVersion).GetText(), Condition: followCondition(card),
 		Cards: []model.Card{{
 			SM: int(Supply(d, program.InstructionSet).GetAmount()), UUID: card.GetExposure().GetUuid(),
 			VideoBytes: Supply(d, program.VideoMemory).GetAmount() + hostPathBytes,

@@ -17,6 +17,10 @@ const (
 	surveyEvery = 30 * time.Second
 	// eventSlice is how long one wait for an event blocks, which nothing can interrupt.
 	eventSlice = 200 * time.Millisecond
+
+	// One survey that misses a card does not end the jobs on it.
+	silent      = "the card did not answer the last survey"
+	stillSilent = "the card no longer answers; see the kernel log, and reboot the node"
 )
 
 // Watcher follows a host's real cards.
@@ -55,14 +59,18 @@ func (w *Watcher) Cards() []*backendv1.Found {
 	// A card that stops answering stays listed, in its place, so that its fault shows and no number moves.
 	for i, old := range w.last.Cards {
 		if !slices.ContainsFunc(s.Cards, func(c nvml.Card) bool { return c.UUID == old.UUID }) {
-			old.Problem = "the card no longer answers; see the kernel log, and reboot the node"
+			if old.Problem == silent || old.Problem == stillSilent {
+				old.Problem = stillSilent
+			} else {
+				old.Problem = silent
+			}
 			s.Cards = slices.Insert(s.Cards, min(i, len(s.Cards)), old)
 		}
 	}
 	if w.last = s; len(s.Cards) == 0 {
 		return nil
 	}
-	return w.host.devices(w.node, s, w.health.fault)
+	return w.host.devices(w.node, s, w.health)
 }
 
 func (w *Watcher) survey() (survey, error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/sched/sched/plugins/internal/cuda"
 	"github.com/sched/sched/plugins/nvidia/internal/cubin"
 	"github.com/sched/sched/plugins/nvidia/internal/program"
+	"github.com/sched/sched/plugins/sdk/plan"
 )
 
 // Card is a program that lies ready on a card. It is a plan.Device, for the goroutine that opened it.
@@ -65,6 +66,9 @@ func Load(context *cuda.Context, p *program.Program) (*Card, error) {
 	}
 	return c, nil
 }
+
+// Beside loads another program in the same context.
+func (c *Card) Beside(p *program.Program) (plan.Device, error) { return Load(c.context, p) }
 
 func (c *Card) module(k *program.Kernel, loaded map[any]cuda.Module) (_ cuda.Module, err error) {
 	var source any = k

@@ -37,7 +37,8 @@ type channel struct {
 	fault    atomic.Pointer[fault]
 
 	// The goroutine's own.
-	get uint32
+	get  uint32
+	owed time.Duration // the wait that a slow card has yet to make
 	engines
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/sched/sched/plugins/nvidia/internal/abi"
 	"github.com/sched/sched/plugins/nvidia/internal/arch"
@@ -52,10 +53,16 @@ func (c *channel) launch(ctx context.Context, action uint32) error {
 	}
 
 	c.inKernel.Store(true)
-	_, err = sm.Run(ctx, c.space, l)
+	err = c.perform(ctx, func(condition Condition) (time.Duration, error) {
+		l.Flip = condition.Flip
+		stats, err := sm.Run(ctx, c.space, l)
+		return launchCost + time.Duration(stats.WarpInstructions)*instructionCost, err
+	})
 	c.inKernel.Store(false)
 	c.busy = true
-	if f, ok := errors.AsType[*sm.Fault](err); ok && f.Kind == sm.StrayAddress {
+	if ill, ok := errors.AsType[*fault](err); ok {
+		return ill
+	} else if f, ok := errors.AsType[*sm.Fault](err); ok && f.Kind == sm.StrayAddress {
 		return &fault{abi.XidPageFault, err}
 	} else if err != nil {
 		return &fault{abi.XidException, err}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/sched/sched/plugins/nvidia/internal/abi"
 	"github.com/sched/sched/plugins/nvidia/internal/driver"
@@ -62,7 +63,7 @@ func (c *channel) execute(ctx context.Context, subchannel, method, data uint32) 
 	case c.bound[subchannel] == 0:
 		return faultf(abi.XidClassError, "method %#x went to subchannel %d, which has no class", method, subchannel)
 	case subchannel == push.SubCopy && method == push.CopyLaunch:
-		return c.transfer(data)
+		return c.transfer(ctx, data)
 	case subchannel == push.SubCopy:
 		return c.copy.set(copyState, method, data)
 	case method == push.ScheduleQMD:
@@ -115,7 +116,7 @@ func (c *channel) semaphore(address, size uint64) ([]byte, error) {
 }
 
 // transfer is the copy engine.
-func (c *channel) transfer(flags uint32) error {
+func (c *channel) transfer(ctx context.Context, flags uint32) error {
 	if flags != push.CopyLinear|push.CopyFlush|push.CopyRelease {
 		return faultf(abi.XidClassError, "copy %#x is unknown to the model", flags)
 	}
@@ -135,7 +136,9 @@ func (c *channel) transfer(flags uint32) error {
 	if err != nil {
 		return err
 	}
-	copy(to, from)
+	if err := c.perform(ctx, func(Condition) (time.Duration, error) { return time.Duration(copy(to, from) / copiedPerTick), nil }); err != nil {
+		return err
+	}
 	atomic.StoreUint32(driver.Word(semaphore, 0), c.copy[push.CopyPayload])
 	signal(c.model.progress)
 	return nil

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -29,6 +30,8 @@ type Config struct {
 	GVisor bool
 	// Fail, if set, is asked before each call that can fail, and may return the Failure to give it.
 	Fail func(call string) Failure
+	// Condition, if set, is asked before each kernel and copy.
+	Condition func() Condition
 }
 
 // Card describes a modelled card.
@@ -57,6 +60,7 @@ type Model struct {
 	system   driver.Driver // for address space alone: the model opens no device
 	start    time.Time
 	progress chan struct{} // says that a card has written a semaphore or a notifier
+	busy     atomic.Int64
 
 	mu       sync.Mutex // guards what follows; no channel's goroutine takes it
 	cards    []*card

@@ -11,11 +11,13 @@ import (
 	"github.com/sched/sched/plugins/nvidia/internal/arena"
 	"github.com/sched/sched/plugins/nvidia/internal/driver"
 	"github.com/sched/sched/plugins/nvidia/internal/rm"
+	"github.com/sched/sched/plugins/sdk/plan"
 )
 
 // Direct is a program that lies ready on a card, by way of the RM host. It is a plan.Device.
 type Direct struct {
 	host     *rm.Host
+	launches []rm.Launch
 	sequence *rm.Sequence
 	buffers  []arena.Buffer
 }
@@ -70,8 +72,11 @@ func (p *Program) Load(host *rm.Host) (_ *Direct, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Direct{host, sequence, p.Buffers}, nil
+	return &Direct{host, launches, sequence, p.Buffers}, nil
 }
+
+// Beside loads another program on the same card, in the same arena.
+func (d *Direct) Beside(p *Program) (plan.Device, error) { return p.Load(d.host) }
 
 func (k *Kernel) forHost() rm.Program {
 	return rm.Program{
@@ -116,6 +121,13 @@ func (d *Direct) Read(ctx context.Context, buffer int, w io.Writer) error {
 
 // Run runs the launches so many times over, and returns the time between the card's timestamps.
 func (d *Direct) Run(ctx context.Context, steps int) (time.Duration, error) {
+	if d.sequence.Replaced() {
+		sequence, err := d.host.Prepare(d.launches)
+		if err != nil {
+			return 0, err
+		}
+		d.sequence = sequence
+	}
 	timing, err := d.sequence.Run(ctx, steps)
 	return timing.Device, err
 }

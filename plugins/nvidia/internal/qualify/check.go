@@ -1,14 +1,11 @@
 package qualify
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"slices"
 	"strings"
@@ -160,7 +157,7 @@ func (c checker) direct(d driver.Driver) {
 		if c.req.NotDirect != "" {
 			return fmt.Errorf("%w: %s", errSkipped, c.req.NotDirect)
 		}
-		if probes, err = makeProbes(c.req.Card.InstructionSet, program.Lifecycle(c.req.Check)); err != nil {
+		if probes, err = makeProbes(c.req.Card.InstructionSet, program.Lifecycle(c.req.Check), coppeliusVocabulary); err != nil {
 			return err
 		}
 		config := probes[0].program.Config(c.req.UUID)
@@ -200,7 +197,7 @@ func (c checker) libcuda(library string) {
 		if c.req.Profile != "" {
 			return fmt.Errorf("%w: a modelled card has no libcuda", errSkipped)
 		}
-		if probes, err = makeProbes(c.req.Card.InstructionSet, program.CUDA); err == nil {
+		if probes, err = makeProbes(c.req.Card.InstructionSet, program.CUDA, coppeliusVocabulary); err == nil {
 			context, err = cuda.Open(library, c.req.UUID)
 		}
 		return err
@@ -219,7 +216,10 @@ func (c checker) libcuda(library string) {
 // probe runs the probes and times a launch. It reports false if it had to give up.
 func (c checker) probe(probes []probe, load loader) bool {
 	for _, p := range probes {
-		if !c.stage(p.name, func(s *Stage) error { return c.compare(p, load, s) }) {
+		if !c.stage(p.name, func(s *Stage) (err error) {
+			s.Digest, err = p.run(c.ctx, load)
+			return err
+		}) {
 			return false
 		}
 	}
@@ -257,46 +257,4 @@ func (c checker) timePTX(context *cuda.Context) error {
 	}
 	launch := context.Prepare(function, [3]uint32{1, 1, 1}, [3]uint32{probeThreads, 1, 1}, 0, nil)
 	return c.time(func() error { return context.LaunchAndWait(launch) })
-}
-
-// compare runs a probe, and holds its first buffer to the CPU's reference.
-func (c checker) compare(p probe, load loader, s *Stage) error {
-	card, _, err := load(p.program)
-	for i := 0; i < len(p.inputs) && err == nil; i++ {
-		err = card.Write(c.ctx, i, bytes.NewReader(p.inputs[i]))
-	}
-	if err == nil && p.steps > 0 {
-		_, err = card.Run(c.ctx, p.steps)
-	}
-	got := comparison{want: p.want, digest: sha256.New()}
-	if err == nil {
-		err = card.Read(c.ctx, 0, &got)
-	}
-	if err != nil {
-		return err
-	}
-	s.Digest = fmt.Sprintf("%x", got.digest.Sum(nil))
-	return got.wrong
-}
-
-// comparison takes a buffer as it comes from the card, and keeps only its digest and its first wrong word.
-type comparison struct {
-	want   []byte
-	seen   int
-	digest hash.Hash
-	wrong  error
-}
-
-func (c *comparison) Write(got []byte) (int, error) {
-	want := c.want[c.seen:][:len(got)]
-	if c.wrong == nil && !bytes.Equal(got, want) {
-		at := 0
-		for got[at] == want[at] {
-			at++
-		}
-		at &^= 3
-		c.wrong = fmt.Errorf("%w: word %d is % x, but the CPU's reference has % x", errWrong, (c.seen+at)/4, got[at:at+4], want[at:at+4])
-	}
-	c.seen += len(got)
-	return c.digest.Write(got)
 }

@@ -2,8 +2,11 @@ package qualify
 
 import (
 	"bytes"
+	"context"
+	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 
@@ -54,9 +57,14 @@ const (
 		IADD3 R1, R1, -0x10, RZ &wait=0
 		STL [R1], R0
 		LDL R4, [R1] &write=1`
-	// output[thread] += 1
-	countListing = `
-		S2R R0, SR_TID.X &write=0
+	// R0 is the thread's number in its block, or in a grid of blocks of 256.
+	countBeginning = `
+		S2R R0, SR_TID.X &write=0`
+	sweepBeginning = countBeginning + `
+		S2R R5, SR_CTAID.X &write=0
+		IMAD R0, R5, 0x100, R0 &wait=0`
+	// output[R0] += 1
+	countEnding = `
 		%[1]s
 		LDC.64 R2, c[0x0][%#[2]x] &write=2
 		IMAD.WIDE.U32 R2, R0, 0x4, R2 &wait=0,2
@@ -65,75 +73,139 @@ const (
 		STG.E %[3]s[R2.64], R4
 		EXIT`
 	countLaunches, countSteps = 2, 50
+
+	coppeliusRows, coppeliusVocabulary = 1024, 12288
 	// exitPTX is the kernel that only exits, for the CUDA driver to compile itself.
 	exitPTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry only_exit() { ret; }\n"
 )
 
 // makeProbes lists the probes, each asking more of the card than the one before. They share one arena.
-func makeProbes(card int, lifecycle program.Lifecycle) ([]probe, error) {
-	set, ok := program.Encoding(card, lifecycle)
-	if !ok {
-		return nil, fmt.Errorf("%w: no built-in kernel runs on sm_%d", errSkipped, card)
-	}
-	spec, err := targetgather.Coppelius(set)
+func makeProbes(card int, lifecycle program.Lifecycle, vocabulary uint64) ([]probe, error) {
+	gather, err := gatherProbe(card, lifecycle, coppeliusRows, vocabulary)
 	if err != nil {
 		return nil, err
 	}
-	gather, err := spec.Kernel()
+	small, err := smallKernels(gather.program.Launches[0].Kernel.InstructionSet)
 	if err != nil {
 		return nil, err
 	}
-	small, err := smallKernels(set)
-	if err != nil {
-		return nil, err
-	}
-	random := rand.NewChaCha8([32]byte{})
-	untouched := bytes.Repeat([]byte{0xA5}, 4*int(spec.Rows))
-	logits := make([]byte, 4*spec.Rows*spec.Vocabulary)
-	_, _ = random.Read(logits)
-	targets := words(spec.Rows, func(uint32) uint32 { return uint32(random.Uint64() % spec.Vocabulary) })
-	picked, err := spec.Reference(logits, targets)
-	if err != nil {
-		return nil, err
-	}
-	inputs := [][]byte{untouched, logits, targets}
-	var requests []arena.Request
-	for i, name := range []string{"output", "logits", "targets"} {
-		requests = append(requests, arena.Request{Name: name, Bytes: uint64(len(inputs[i]))})
-	}
-	layout, err := arena.Fit(requests)
-	if err != nil {
-		return nil, err
-	}
-	buffers, err := layout.Allocate(requests)
-	if err != nil {
-		return nil, err
-	}
-
-	launching := func(name string, k cubin.Kernel, blocks, threads uint32, want []byte) probe {
-		l := program.Launch{Kernel: &program.Kernel{Kernel: k}, Place: "stage " + name, Grid: [3]uint32{blocks, 1, 1}, Block: [3]uint32{threads, 1, 1}}
-		for i := range k.Parameters {
-			l.Args = append(l.Args, program.Arg{Buffer: i})
-		}
-		p := &program.Program{InstructionSet: card, Lifecycle: lifecycle, Arena: layout, Buffers: buffers[:len(l.Args)], Launches: []program.Launch{l}}
-		return probe{name, p, 1, inputs[:len(l.Args)], slices.Concat(want, untouched[len(want):])}
-	}
-	exit := launching("exit", small[0], 1, probeThreads, nil)
+	logits, targets := gather.inputs[1], gather.inputs[2]
+	exit := gather.launching("exit", small[0], 1, probeThreads, nil)
 	// Nothing writes to the logits before the last probe. An earlier check's process may have had the same pages.
 	fresh := *exit.program
-	fresh.Buffers = buffers[1:2]
-	count := launching("steps", small[4], 1, probeThreads, words(probeThreads, func(uint32) uint32 { return 0xA5A5A5A5 + countLaunches*countSteps }))
+	fresh.Buffers = gather.program.Buffers[1:2]
+	each := func(name string, k cubin.Kernel, word func(thread uint32) uint32) probe {
+		return gather.launching(name, k, 1, probeThreads, words(probeThreads, word))
+	}
+	count := each("steps", small[4], func(uint32) uint32 { return 0xA5A5A5A5 + countLaunches*countSteps })
 	count.program.Launches, count.steps = slices.Repeat(count.program.Launches, countLaunches), countSteps
 	return []probe{
 		{"copy", exit.program, 0, [][]byte{targets}, targets},
 		{"zeroed", &fresh, 0, nil, make([]byte, len(logits))},
 		exit,
-		launching("store", small[1], 1, probeThreads, words(probeThreads, func(thread uint32) uint32 { return 4 * thread })),
-		launching("shared-barrier", small[2], 1, probeThreads, words(probeThreads, func(thread uint32) uint32 { return probeThreads - 1 - thread })),
-		launching("stack", small[3], 1, probeThreads, words(probeThreads, func(thread uint32) uint32 { return thread })),
+		each("store", small[1], func(thread uint32) uint32 { return 4 * thread }),
+		each("shared-barrier", small[2], func(thread uint32) uint32 { return probeThreads - 1 - thread }),
+		each("stack", small[3], func(thread uint32) uint32 { return thread }),
 		count,
-		launching("target-gather", gather, spec.Blocks(), uint32(spec.BlockWidth), picked),
+		gather,
 	}, nil
+}
+
+// gatherProbe is target-gather on random bits.
+func gatherProbe(card int, lifecycle program.Lifecycle, rows, vocabulary uint64) (p probe, err error) {
+	set, ok := program.Encoding(card, lifecycle)
+	if !ok {
+		return p, fmt.Errorf("%w: no built-in kernel runs on sm_%d", errSkipped, card)
+	}
+	spec, err := targetgather.Coppelius(set)
+	if err != nil {
+		return p, err
+	}
+	spec.Rows, spec.Vocabulary = rows, vocabulary
+	kernel, err := spec.Kernel()
+	if err != nil {
+		return p, err
+	}
+	random := rand.NewChaCha8([32]byte{})
+	logits := make([]byte, 4*rows*vocabulary)
+	_, _ = random.Read(logits)
+	targets := words(rows, func(uint32) uint32 { return uint32(random.Uint64() % vocabulary) })
+	picked, err := spec.Reference(logits, targets)
+	if err != nil {
+		return p, err
+	}
+	p.inputs = [][]byte{bytes.Repeat([]byte{0xA5}, 4*int(rows)), logits, targets}
+	var requests []arena.Request
+	for i, name := range []string{"output", "logits", "targets"} {
+		requests = append(requests, arena.Request{Name: name, Bytes: uint64(len(p.inputs[i]))})
+	}
+	layout, buffers, err := fit(requests...)
+	if err != nil {
+		return p, err
+	}
+	p.program = &program.Program{InstructionSet: card, Lifecycle: lifecycle, Arena: layout, Buffers: buffers}
+	return p.launching("target-gather", kernel, spec.Blocks(), uint32(spec.BlockWidth), picked), nil
+}
+
+func fit(requests ...arena.Request) (layout arena.Plan, buffers []arena.Buffer, err error) {
+	if layout, err = arena.Fit(requests); err == nil {
+		buffers, err = layout.Allocate(requests)
+	}
+	return layout, buffers, err
+}
+
+// launching makes a probe on as many of this one's buffers as the kernel takes. Past want, the first must stay untouched.
+func (p probe) launching(name string, k cubin.Kernel, blocks, threads uint32, want []byte) probe {
+	l := program.Launch{Kernel: &program.Kernel{Kernel: k}, Place: "stage " + name, Grid: [3]uint32{blocks, 1, 1}, Block: [3]uint32{threads, 1, 1}}
+	for i := range k.Parameters {
+		l.Args = append(l.Args, program.Arg{Buffer: i})
+	}
+	made := *p.program
+	made.Buffers, made.Launches = made.Buffers[:len(l.Args)], []program.Launch{l}
+	return probe{name, &made, 1, p.inputs[:len(l.Args)], slices.Concat(want, p.inputs[0][len(want):])}
+}
+
+// run holds the probe's first buffer to the CPU's reference, and gives its digest.
+func (p probe) run(ctx context.Context, load loader) (digest string, err error) {
+	card, _, err := load(p.program)
+	for i := 0; i < len(p.inputs) && err == nil; i++ {
+		err = card.Write(ctx, i, bytes.NewReader(p.inputs[i]))
+	}
+	if err == nil && p.steps > 0 {
+		_, err = card.Run(ctx, p.steps)
+	}
+	got, sum := comparison{want: p.want}, sha256.New()
+	if err == nil {
+		err = card.Read(ctx, 0, io.MultiWriter(&got, sum))
+	}
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil)), got.wrong
+}
+
+// comparison takes a buffer as it comes from the card, and keeps only its first wrong word. What it wants may repeat.
+type comparison struct {
+	want  []byte
+	seen  int
+	wrong error
+}
+
+func (c *comparison) Write(piece []byte) (int, error) {
+	for rest := piece; len(rest) > 0 && c.wrong == nil; {
+		want := c.want[c.seen%len(c.want):]
+		got := rest[:min(len(rest), len(want))]
+		if !bytes.HasPrefix(want, got) {
+			at := 0
+			for got[at] == want[at] {
+				at++
+			}
+			at &^= 3
+			c.wrong = fmt.Errorf("%w: word %d is % x, but the CPU's reference has % x", errWrong, (c.seen+at)/4, got[at:at+4], want[at:at+4])
+		}
+		c.seen, rest = c.seen+len(got), rest[len(got):]
+	}
+	return len(piece), nil
 }
 
 func words(count uint64, word func(index uint32) uint32) (data []byte) {
@@ -143,7 +215,7 @@ func words(count uint64, word func(index uint32) uint32) (data []byte) {
 	return data
 }
 
-// smallKernels assembles the kernels that exit, store, use shared memory, use a stack, and count. They
+// smallKernels assembles the kernels that exit, store, use shared memory, use a stack, count and sweep. They
 // load the memory descriptor and find shared memory as ptxas does on each architecture.
 func smallKernels(set int) (kernels []cubin.Kernel, err error) {
 	a, err := sass.Lookup(set)
@@ -160,10 +232,11 @@ func smallKernels(set int) (kernels []cubin.Kernel, err error) {
 		loadDescriptor, descriptor = "", ""
 	}
 	ending := fmt.Sprintf(storeEnding, loadDescriptor, a.ParameterBase, descriptor)
+	counting := fmt.Sprintf(countEnding, loadDescriptor, a.ParameterBase, descriptor)
 	for _, k := range [][2]string{
 		{"only_exit", exitListing}, {"store", storeBeginning + ending}, {"shared_barrier", fmt.Sprintf(sharedBeginning, sharedStart) + ending},
 		{"stack", fmt.Sprintf(stackBeginning, a.StackPointer) + ending},
-		{"count", fmt.Sprintf(countListing, loadDescriptor, a.ParameterBase, descriptor)},
+		{"count", countBeginning + counting}, {"sweep", sweepBeginning + counting},
 	} {
 		listing, err := sass.Assemble(k[0], []byte(".params 8\n"+k[1]), set)
 		if err != nil {

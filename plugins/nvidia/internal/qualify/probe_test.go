@@ -16,11 +16,15 @@ import (
 func TestNvdisasmReadsTheProbesForEveryCard(t *testing.T) {
 	folder := t.TempDir()
 	for _, a := range arch.All() {
-		probes, err := makeProbes(a.SM, program.UVM)
+		probes, err := makeProbes(a.SM, program.UVM, smallVocabulary)
 		if err != nil {
 			t.Fatal(err)
 		}
-		var code []byte
+		small, err := smallKernels(a.Encoding)
+		if err != nil {
+			t.Fatal(err)
+		}
+		code := small[5].Code
 		for _, p := range probes {
 			code = append(code, p.program.Launches[0].Kernel.Code...)
 		}

@@ -162,13 +162,16 @@ func (h *Host) describeLaunch(l Launch) qmd.QMD {
 	return q
 }
 
+// Replaced reports whether the Host has begun to prepare another since.
+func (s *Sequence) Replaced() bool { return s.host.prepared != s }
+
 // Run runs the sequence so many times over. It makes no ioctl, and a repeat costs one ring entry.
 func (s *Sequence) Run(ctx context.Context, repeats int) (Timing, error) {
 	h, q := s.host, &s.host.queue
 	if err := h.ready(ctx); err != nil {
 		return Timing{}, err
 	}
-	if h.prepared != s {
+	if s.Replaced() {
 		return Timing{}, errors.New("the sequence has been replaced by a later one")
 	}
 	if repeats < 1 {

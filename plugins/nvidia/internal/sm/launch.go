@@ -37,6 +37,8 @@ type Launch struct {
 	// Generic addresses in the 16 MiB from a window's base reach shared or local
 	// memory. Zero means that there is no window.
 	SharedWindow, LocalWindow uint64
+	// Flip is the bits that a sick card inverts in each word that it stores to global memory.
+	Flip uint32
 }
 
 // Stats counts the work of a launch.

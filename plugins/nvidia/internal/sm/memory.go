@@ -168,8 +168,10 @@ func storeMemory(c *compiler) action {
 	for n := range words {
 		words[n] = c.word('b', n)
 	}
+	global := c.operation() == "STG" || c.operation() == "ST"
 	return func(w *warp, mask uint32) {
 		a.locate(w, mask, &w.places)
+		flip := when(global, w.Flip)
 		for n, word := range words {
 			values := word(w)
 			for m := mask; m != 0; m &= m - 1 {
@@ -179,7 +181,7 @@ func storeMemory(c *compiler) action {
 				case 2:
 					*(*uint16)(w.places[l]) = uint16(values[l])
 				default:
-					*(*uint32)(unsafe.Add(w.places[l], 4*n)) = values[l]
+					*(*uint32)(unsafe.Add(w.places[l], 4*n)) = values[l] ^ flip
 				}
 			}
 		}
