@@ -154,6 +154,11 @@ func TestAListingRunsLikeTheKernelThatItLists(t *testing.T) {
 		t.Error("the outputs differ")
 	}
 
+	write(t, filepath.Join(folder, "gather.sass"), []byte("EXIT"))
+	b.mustSubmit(folder, text+"  instruction_set: 89\n")
+	_, err = b.submit(folder, strings.Replace(text, "args: [", "args: [[{u32: 1}, {u32: 2}, {u32: 3}], ", 1)+"  instruction_set: 86\n")
+	wantError(t, err, "argument 1 has 12 bytes")
+
 	write(t, filepath.Join(folder, "gather.sass"), []byte(".target sm_90\nFROB R0;\n"))
 	_, err = b.submit(folder, text)
 	wantError(t, err, "job.yaml:8: gather.sass:2:")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sched/sched/plugins/nvidia/internal/arch"
@@ -123,6 +124,9 @@ func (c *compiler) assemble(code plan.Code, entry string, argSizes []int) (*Kern
 		return nil, err
 	}
 	set := c.wanted
+	if encoding, ok := Encoding(set, c.lifecycle); ok {
+		set = encoding
+	}
 	if bytes.Contains(text, []byte(".target")) {
 		set = 0
 	}
@@ -131,6 +135,9 @@ func (c *compiler) assemble(code plan.Code, entry string, argSizes []int) (*Kern
 		return nil, code.At.Errorf("%w", err)
 	}
 	if listing.Parameters == nil {
+		if i := slices.IndexFunc(argSizes, func(size int) bool { return size > 16 || size&(size-1) != 0 }); i >= 0 {
+			return nil, code.At.Errorf("argument %d has %d bytes, but a listing's have 1, 2, 4, 8 or 16; pass the struct's numbers one by one", i+1, argSizes[i])
+		}
 		listing.Parameters = argSizes
 	}
 	if entry == "" {
