@@ -128,7 +128,15 @@ func (f folder) replace(path string, durable bool, write func(io.Writer) error) 
 	if err != nil {
 		_ = root.Remove(partial)
 	}
-	return err
+	if err != nil || !durable {
+		return err
+	}
+	parent, err := root.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return parent.Sync()
 }
 
 func partialPrefix(path string) string { return fmt.Sprintf(".%.100s.partial-", filepath.Base(path)) }
