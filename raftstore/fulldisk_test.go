@@ -74,7 +74,7 @@ func TestFullDiskOnASoleServer(t *testing.T) {
 		}
 		wantError(t, err, filepath.Join(dir, logName), "free some space")
 		eventually(t, "it tries again", func() bool {
-			return a.raft.CurrentTerm() > term && a.readyReign() != nil || a.raft.State() == raft.Candidate && a.obstacle() != nil
+			return a.raft.CurrentTerm() > term && a.readyReign() != nil || a.raft.State() == raft.Candidate && a.Obstacle() != nil
 		})
 	}
 	if err := a.raft.Snapshot().Error(); err == nil {
@@ -108,7 +108,7 @@ func TestTermWaitsForRoom(t *testing.T) {
 			// A term fits into any free page, so this stands in for one on a file that has none.
 			stored <- guarded.Set([]byte{'k', byte(i)}, make([]byte, 1<<20)) == nil
 		}()
-		eventually(t, "the write has failed", func() bool { return a.obstacle() != nil })
+		eventually(t, "the write has failed", func() bool { return a.Obstacle() != nil })
 		release(free)
 		if ok, returned := <-stored; returned != (i == 0) || ok != returned {
 			t.Fatalf("round %d: returned %v, stored %v", i, returned, ok)

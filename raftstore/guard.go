@@ -32,12 +32,12 @@ func (g guardedLog) GetLog(index uint64, entry *raft.Log) error {
 
 // attempt makes a write. After any error but a full disk, what the file holds is in doubt, and the store fails.
 func (g guardedLog) attempt(write func() error) error {
-	known := g.store.obstacle() != nil
+	known := g.store.Obstacle() != nil
 	err := write()
 	if full := new(*fullDisk); err != nil && !errors.As(err, full) {
 		g.store.fail(err)
 	} else if err != nil && !known {
-		g.store.config.Logger.Error("the disk is full", "error", err)
+		g.store.config.Logger.Error("the disk is full; the server carries on once there is room", "error", err)
 	}
 	return err
 }

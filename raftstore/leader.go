@@ -124,7 +124,7 @@ func (s *Store) leadIfAlone() error {
 		Command:  &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}},
 		RespChan: make(chan raft.RPCResponse, 1),
 	})
-	for s.obstacle() == nil {
+	for s.Obstacle() == nil {
 		ctx, cancel := context.WithTimeout(s.alive, s.config.ElectionTimeout)
 		ready := s.reignChanged.until(ctx, func() bool { return s.readyReign() != nil })
 		cancel()
@@ -132,7 +132,7 @@ func (s *Store) leadIfAlone() error {
 			return nil
 		}
 	}
-	return s.obstacle()
+	return s.Obstacle()
 }
 
 // Lead calls lead once for each election that this server wins, when the machine holds everything

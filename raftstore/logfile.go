@@ -47,7 +47,7 @@ type fullDisk struct {
 
 func (f *fullDisk) Unwrap() error { return f.errno }
 func (f *fullDisk) Error() string {
-	return fmt.Sprintf("cannot write %s: %v; free some space, and the server carries on", f.path, f.errno)
+	return fmt.Sprintf("cannot write %s: %v; free some space", f.path, f.errno)
 }
 
 // openLog checks the whole file, and that it continues from the snapshot at index base. It returns the last index.

@@ -229,20 +229,20 @@ func (s *Store) outcome(err error) error {
 		return nil
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
 		return s.explain(ErrNotLeader)
-	case s.obstacle() != nil:
+	case s.Obstacle() != nil:
 		return s.explain(ErrUnknown)
 	default:
 		return fmt.Errorf("%w: %w", ErrUnknown, err)
 	}
 }
 
-// obstacle returns what, on this server, keeps it from leading.
-func (s *Store) obstacle() error {
+// Obstacle returns what, on this server, keeps it from leading, such as a full disk.
+func (s *Store) Obstacle() error {
 	return cmp.Or(context.Cause(s.alive), s.disk.log.fullWithin(6*s.config.ElectionTimeout))
 }
 
 func (s *Store) explain(kind error) error {
-	if err := s.obstacle(); err != nil {
+	if err := s.Obstacle(); err != nil {
 		return fmt.Errorf("%w: %w", kind, err)
 	}
 	return kind

@@ -165,7 +165,7 @@ func (t *transport) InstallSnapshot(id raft.ServerID, target raft.ServerAddress,
 
 // RequestPreVote stands aside while the disk is full, so that a server with room wins.
 func (t *transport) RequestPreVote(id raft.ServerID, target raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
-	if err := t.store.obstacle(); err != nil {
+	if err := t.store.Obstacle(); err != nil {
 		return err
 	}
 	return pastStaleConns(func() error { return t.NetworkTransport.RequestPreVote(id, target, req, resp) })

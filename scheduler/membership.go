@@ -2,9 +2,11 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"connectrpc.com/connect"
@@ -43,7 +45,7 @@ func (s *server) standing() (servers []*wire.Server, good bool) {
 // others'. It fails when the cluster will not have this server.
 func (s *server) keepMembership(ctx context.Context) error {
 	var announced time.Time
-	var known []string
+	var written []string
 	complained := time.Now()
 	for poll := startPoll; pause(ctx, poll); {
 		servers, good := s.standing()
@@ -62,12 +64,15 @@ func (s *server) keepMembership(ctx context.Context) error {
 			continue
 		}
 		complained = time.Now()
+		addresses, wasMember := wire.APIs(servers), s.remembered().Member
+		s.cluster.Learn(addresses)
 		err := s.remember(func(stored *stored) { stored.Member, stored.Peers = true, peersAmong(servers, stored.Name) })
-		if addresses := wire.APIs(servers); err == nil && !slices.Equal(addresses, known) {
-			s.cluster.Learn(addresses)
-			known, err = addresses, s.writeAdminFile(addresses)
+		if err == nil && !slices.Equal(addresses, written) {
+			err = s.writeAdminFile(addresses)
 		}
-		if err != nil {
+		if err == nil {
+			written = addresses
+		} else if !wasMember || !errors.Is(err, syscall.ENOSPC) { // the older files will do until there is room
 			return err
 		}
 		if poll == startPoll && s.Ready != nil {

@@ -113,12 +113,15 @@ func (p pinned) Do(req *http.Request) (*http.Response, error) {
 	return p.transport.RoundTrip(req)
 }
 
+func (w *world) pin(server *host) schedv1connect.SchedulerClient {
+	transport := link.NewTransport(identity.Dial(must(identity.ParseToken(w.Token())).GetPin(), nil))
+	w.T.Cleanup(transport.CloseIdleConnections)
+	return schedv1connect.NewSchedulerClient(pinned{transport, w.Token()}, "https://"+server.api())
+}
+
 // probe reads and writes through one server. Readers have their own pace, so that none waits behind a hung write.
 func (l *load) probe(server *host) {
-	h, token := l.history, l.Token()
-	transport := link.NewTransport(identity.Dial(must(identity.ParseToken(token)).GetPin(), nil))
-	l.T.Cleanup(transport.CloseIdleConnections)
-	api := schedv1connect.NewSchedulerClient(pinned{transport, token}, "https://"+server.api())
+	h, api := l.history, l.pin(server)
 	repeat := func(every time.Duration, call func(ctx context.Context, began int64)) {
 		l.repeat(every, func(int) {
 			ctx, cancel := context.WithTimeout(l.alive, 2*grace)

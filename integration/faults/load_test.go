@@ -127,14 +127,16 @@ func (l *load) use(cluster *client.Client, spec *schedv1.JobSpec, cancel, again 
 	}
 }
 
-// addBallast writes a large entry that the state refuses. So the log grows, and servers take and send snapshots.
+// ballast makes a large entry that the state refuses. So the log grows, and servers take and send snapshots.
+func ballast() *schedv1.SubmitRequest {
+	padding := strings.Repeat("x", 100<<10)
+	return &schedv1.SubmitRequest{Spec: &schedv1.JobSpec{Command: []string{padding, padding}, After: []*schedv1.Dependency{{Job: 1 << 60, When: "ended"}}}}
+}
+
 func addBallast(ctx context.Context, cluster *client.Client) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	padding := strings.Repeat("x", 100<<10)
-	_, _ = cluster.Submit(ctx, &schedv1.SubmitRequest{Spec: &schedv1.JobSpec{
-		Command: []string{padding, padding}, After: []*schedv1.Dependency{{Job: 1 << 60, When: "ended"}},
-	}})
+	_, _ = cluster.Submit(ctx, ballast()) // it always fails
 }
 
 // awaitProgress returns once jobs run to their end again, so that the next fault meets a cluster at work.

@@ -85,6 +85,31 @@ func TestNodesLeaveAServerThatIsCutOff(t *testing.T) {
 	w.Run("run", "--nodes", "3", "--cpus", "0.1", "--", "true")
 }
 
+func TestFullDisksAreNamedAndOutlasted(t *testing.T) {
+	if _, ok := enter(t); !ok {
+		trial{Binary: rig.Binary}.pass(t, t.Name())
+		return
+	}
+	w := newWorld(t)
+	kept, founder := w.Submit("--hold", "--", "true"), w.servers[0]
+	founder.Stop()
+	w.fill(founder)
+	founder.Start()
+	for _, server := range w.servers {
+		w.fill(server)
+	}
+	api := w.pin(founder)
+	rig.Eventually(t, "a client is told of the full disk", func() bool {
+		_, err := api.Submit(t.Context(), ballast())
+		return strings.Contains(fmt.Sprint(err), "no space left on device")
+	})
+	for _, server := range w.servers {
+		rig.Must(t, server.resize(diskSize))
+	}
+	w.Run("release", kept)
+	w.Run("wait", kept)
+}
+
 // enter reports whether this is the copy inside the namespaces.
 func enter(t *testing.T) (plan trial, inside bool) {
 	text := os.Getenv(trialVariable)

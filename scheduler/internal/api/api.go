@@ -3,8 +3,10 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -141,7 +143,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case <-r.Context().Done():
 			return
 		case <-timeout:
-			s.fail(w, r, unavailable("server %s knows no leader; a majority of the servers must be up", s.Name))
+			cause := cmp.Or(s.Store.Obstacle(), errors.New("a majority of the servers must be up"))
+			s.fail(w, r, unavailable("server %s knows no leader; %v", s.Name, cause))
 			return
 		}
 	}
