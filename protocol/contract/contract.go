@@ -45,7 +45,7 @@ type Evidence struct {
 
 func (e Evidence) String() string { return fmt.Sprintf("%s: %s", e.Kind, e.Source) }
 
-// Demand is one thing that a job assumes. Only Name, Bound and Amount take
+// Demand is one thing that a job assumes. Only Name, Bound, Amount and Evidence take
 // part in admission; the rest is for the person who reads a refusal.
 type Demand struct {
 	Name   string
@@ -55,18 +55,25 @@ type Demand struct {
 	Text   string // the amount as people write it, such as "2 GiB"
 	Origin string // what in the job gave rise to the demand
 	Remedy string // what to do if it is refused
+	// Evidence, if set, is the only kind that can meet the demand.
+	Evidence EvidenceKind
 }
 
-// MetBy reports whether s has the demand's name and an amount within its bound.
+// MetBy reports whether s has the demand's name, an amount within its bound, and evidence that it accepts.
 func (d Demand) MetBy(s Supply) bool {
-	if s.Name != d.Name {
+	if s.Name != d.Name || d.Evidence != "" && s.Evidence.Kind != d.Evidence {
 		return false
 	}
 	return s.Amount == d.Amount || d.Bound == AtLeast && s.Amount > d.Amount
 }
 
-// Quantity words the amount without its bound.
-func (d Demand) Quantity() string { return quantity(d.Text, d.Amount) }
+// Quantity words the amount without its bound, and any evidence that it insists on.
+func (d Demand) Quantity() string {
+	if d.Evidence != "" {
+		return quantity(d.Text, d.Amount) + " " + string(d.Evidence)
+	}
+	return quantity(d.Text, d.Amount)
+}
 
 // Supply is one thing that a host or a device offers. Several may share a
 // name; any one of them can meet a demand.

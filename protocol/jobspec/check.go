@@ -200,6 +200,8 @@ func checkDemand(d *schedv1.Demand) error {
 		return fmt.Errorf("%s: the kind %s is not one of abi, feature and resource", d.Name, quote(d.Kind))
 	case bound != contract.Exactly && bound != contract.AtLeast:
 		return fmt.Errorf("%s: the bound %s is neither exactly nor at_least", d.Name, quote(d.Bound))
+	case !slices.Contains([]contract.EvidenceKind{"", contract.Architectural, contract.Measured, contract.Modelled}, contract.EvidenceKind(d.Evidence)):
+		return fmt.Errorf("%s: the evidence %s is not one of architectural, measured and modelled", d.Name, quote(d.Evidence))
 	case d.Name == "driver-branch" && bound == contract.AtLeast:
 		return errors.New("driver-branch is text, which has no order; use driver-version")
 	}

@@ -63,6 +63,7 @@ var wellKnown = map[string]struct {
 
 var (
 	demandForm  = regexp.MustCompile(`^([\w.-]+)\s*(?:([<>=!≥≤]+)\s*(\S.*))?$`)
+	insistence  = regexp.MustCompile(`(?i)^(.*\S)\s+(architectural|measured|modelled)$`)
 	wordForm    = regexp.MustCompile(`^[A-Za-z][\w.-]*$`)
 	smForm      = regexp.MustCompile(`^(?:sm_?)?(\d{1,2})\.?(\d)$`)
 	branchForm  = regexp.MustCompile(`^(\d{3})\.?$`)
@@ -103,6 +104,10 @@ func parseDemand(text string) (*schedv1.Demand, error) {
 	if name == "driver-branch" && bound == contract.AtLeast {
 		return nil, fmt.Errorf(`driver-branch is text, which has no order; write "driver-version >= %s"`, clip(written))
 	}
+	var evidence string
+	if m := insistence.FindStringSubmatch(written); m != nil {
+		written, evidence = m[1], strings.ToLower(m[2])
+	}
 	a, err := parse(written)
 	if err == nil && a.word && bound == contract.AtLeast {
 		err = fmt.Errorf("%s is a word, which has no order; use ==", quote(written))
@@ -111,7 +116,7 @@ func parseDemand(text string) (*schedv1.Demand, error) {
 		return nil, fmt.Errorf("%s: %w", clip(name), err)
 	}
 	demand := &schedv1.Demand{
-		Name: name, Kind: string(kind), Bound: string(bound), Amount: a.value, Text: a.text,
+		Name: name, Kind: string(kind), Bound: string(bound), Amount: a.value, Text: a.text, Evidence: evidence,
 		Remedy: "Change or remove the demand.",
 	}
 	return demand, checkDemand(demand)

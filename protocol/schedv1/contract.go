@@ -10,7 +10,7 @@ func FromDemands(demands []contract.Demand) []*Demand {
 	for i, d := range demands {
 		out[i] = &Demand{
 			Name: d.Name, Kind: string(d.Kind), Bound: string(d.Bound), Amount: d.Amount,
-			Text: d.Text, Origin: d.Origin, Remedy: d.Remedy,
+			Text: d.Text, Origin: d.Origin, Remedy: d.Remedy, Evidence: string(d.Evidence),
 		}
 	}
 	return out
@@ -22,7 +22,7 @@ func ToDemands(demands []*Demand) []contract.Demand {
 	for i, d := range demands {
 		out[i] = contract.Demand{
 			Name: d.GetName(), Kind: contract.Kind(d.GetKind()), Bound: contract.Bound(d.GetBound()), Amount: d.GetAmount(),
-			Text: d.GetText(), Origin: d.GetOrigin(), Remedy: d.GetRemedy(),
+			Text: d.GetText(), Origin: d.GetOrigin(), Remedy: d.GetRemedy(), Evidence: contract.EvidenceKind(d.GetEvidence()),
 		}
 	}
 	return out
