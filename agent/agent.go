@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -18,6 +19,7 @@ import (
 	"github.com/sched/sched/agent/internal/attempt"
 	"github.com/sched/sched/agent/internal/backends"
 	"github.com/sched/sched/agent/internal/blobs"
+	"github.com/sched/sched/agent/internal/care"
 	"github.com/sched/sched/agent/internal/cgroup"
 	"github.com/sched/sched/agent/internal/journal"
 	"github.com/sched/sched/agent/internal/logs"
@@ -59,6 +61,10 @@ type Config struct {
 	ServeUsers []string
 	// Prolog and Epilog are programs that run before and after each attempt.
 	Prolog, Epilog string
+	// Checks are programs that each qualification of the host runs.
+	Checks []string
+	// NoJoinCheck leaves a host or device that is new or has changed unchecked, until something else calls for it.
+	NoJoinCheck bool
 	// Interface is the network interface for traffic between ranks.
 	Interface string
 	// StopTasksOnExit ends running tasks when Run returns. Otherwise the next Run finds them again.
@@ -108,7 +114,7 @@ func run(ctx context.Context, c Config) error {
 		return err
 	}
 	defer up.Link.Close()
-	if err := pool.Discover(ctx, up.Name); err != nil {
+	if err := pool.Discover(ctx, up.Name, c.Data); err != nil {
 		return err
 	}
 	// Clusters on one host may have nodes of one name.
@@ -129,7 +135,7 @@ func run(ctx context.Context, c Config) error {
 		Name: up.Name, Dir: filepath.Join(c.Data, workFolder), Shim: c.Shim, Prolog: c.Prolog, Epilog: c.Epilog, Interface: c.Interface,
 		Users: stock.users, CPUs: stock.host.CPUs, ImageRuntime: stock.runtime, StopOnExit: c.StopTasksOnExit, ExecPatience: c.execPatience,
 		Offer: stock.offer, Backends: pool, Blobs: store, Cgroups: groups, Fleet: up.Fleet, Journal: book,
-		Inspected: filepath.Join(c.Data, "inspected"), Lease: attempt.NewLease(), Logs: shipper, Log: c.Log,
+		Inspected: filepath.Join(c.Data, "inspected"), Examine: stock.carer.Examine, Lease: attempt.NewLease(), Logs: shipper, Log: c.Log,
 	}
 	return newLoop(node, up, stock, c.Ready).run(ctx, entries)
 }
@@ -150,7 +156,15 @@ func (c *Config) complete() (err error) {
 	if c.Data, err = filepath.Abs(c.Data); err != nil {
 		return err
 	}
-	for kind, program := range map[string]*string{"prolog": &c.Prolog, "epilog": &c.Epilog} {
+	if len(c.Checks) > care.MaxScripts {
+		return fmt.Errorf("--check is given %d times, and the limit is %d; let one script run the others", len(c.Checks), care.MaxScripts)
+	}
+	programs := map[*string]string{&c.Prolog: "prolog", &c.Epilog: "epilog"}
+	c.Checks = slices.DeleteFunc(slices.Clone(c.Checks), func(program string) bool { return program == "" })
+	for i := range c.Checks {
+		programs[&c.Checks[i]] = "check"
+	}
+	for program, kind := range programs {
 		if *program == "" {
 			continue
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/sched/sched/agent/internal/account"
 	"github.com/sched/sched/agent/internal/attempt"
 	"github.com/sched/sched/agent/internal/backends"
+	"github.com/sched/sched/agent/internal/care"
 	"github.com/sched/sched/agent/internal/cgroup"
 	"github.com/sched/sched/agent/internal/host"
 	"github.com/sched/sched/agent/internal/image"
@@ -33,6 +34,7 @@ var (
 // stock is what the node has. Only what the backends find changes.
 type stock struct {
 	pool       *backends.Pool
+	carer      *care.Carer
 	host       host.Facts
 	address    string
 	cpus       int
@@ -50,6 +52,9 @@ func newStock(c Config, up *uplink.Uplink, pool *backends.Pool, groups *cgroup.M
 			return nil, fmt.Errorf("cannot tell this node's address: %w; give it with --advertise", err)
 		}
 	}
+	s.carer = care.New(care.Config{
+		Name: up.Name, Address: s.address, Data: c.Data, Scripts: c.Checks, OnJoin: !c.NoJoinCheck, Backends: pool, Fleet: up.Fleet, Log: c.Log,
+	})
 	supplies := slices.Clone(s.host.Supplies)
 	add := func(name, text, source string) {
 		supplies = append(supplies, contract.Supply{Name: name, Amount: 1, Text: text, Evidence: contract.Evidence{Kind: contract.Measured, Source: source}})
@@ -85,6 +90,7 @@ func (s *stock) inventory() *wire.Inventory {
 	offer := s.offer()
 	inventory := &wire.Inventory{
 		Address: s.address, CpuMilli: uint32(s.cpus) * 1000, MemoryBytes: s.host.MemoryBytes, Supplies: offer.Supplies, Users: s.users,
+		Qualifier: s.carer.Qualifier(), Incomplete: len(offer.Warnings) > 0,
 	}
 	for _, sentence := range slices.Concat(s.unenforced, offer.Warnings) {
 		inventory.Unenforced = append(inventory.Unenforced, strings.ToValidUTF8(sentence, "?"))
@@ -93,6 +99,7 @@ func (s *stock) inventory() *wire.Inventory {
 	for i, found := range offer.Devices {
 		if room -= proto.Size(found); room < 0 {
 			inventory.Unenforced = append(inventory.Unenforced, fmt.Sprintf("Only %d of the %d devices are offered: no more fit in one message.", i, len(offer.Devices)))
+			inventory.Incomplete = true
 			break
 		}
 		inventory.Devices = append(inventory.Devices, found.GetDevice())

@@ -63,6 +63,7 @@ func (l *loop) run(ctx context.Context, journalled []journal.Entry) error {
 		l.launch(ctx, id.Key(), attempt.Adopt(ctx, l.node, entry, l.publisher(ctx)))
 	}
 	l.mirror.SetInventory(l.stock.inventory())
+	l.running.Go(func() { l.stock.carer.Run(ctx) })
 
 	due := time.NewTimer(0)
 	for {
@@ -73,6 +74,8 @@ func (l *loop) run(ctx context.Context, journalled []journal.Entry) error {
 		case <-channel.Connected:
 			l.mirror.Connected()
 		case <-l.node.Backends.Changed():
+			l.mirror.SetInventory(l.stock.inventory())
+		case <-l.stock.carer.Changed():
 			l.mirror.SetInventory(l.stock.inventory())
 		case desired := <-channel.Desired:
 			l.apply(ctx, l.mirror.Receive(desired))
@@ -118,6 +121,9 @@ func (l *loop) apply(ctx context.Context, changes mirror.Changes) {
 	}
 	l.node.Lease.Extend(changes.Lease)
 	l.uplink.Learn(changes.Servers)
+	if changes.Care != nil {
+		l.stock.carer.Update(changes.Care)
+	}
 }
 
 func (l *loop) launch(ctx context.Context, key wire.Key, a *attempt.Attempt) {

@@ -47,6 +47,8 @@ func newAgentCommand(app *app) *cobra.Command {
 	flags.StringSliceVar(&config.ServeUsers, "serve-user", nil, "run the jobs of this `USER` only, or of * for all; repeats (default all for root, else your own)")
 	flags.StringVar(&config.Prolog, "prolog", "", "run this `PROGRAM` before each attempt; its failure drains the node")
 	flags.StringVar(&config.Epilog, "epilog", "", "run this `PROGRAM` after each attempt")
+	flags.StringArrayVar(&config.Checks, "check", nil, "run this `PROGRAM` whenever the host is qualified; its failure drains the node; repeats")
+	flags.BoolVar(&config.NoJoinCheck, "no-join-check", false, "take jobs without first qualifying a host or card that is new or has changed")
 	return cmd
 }
 

@@ -39,7 +39,7 @@ func newNodesCommand(app *app) *cobra.Command {
 
 func newNodeCommand(app *app) *cobra.Command {
 	return group("node", "Look at one node, or take it out of service", newNodeShowCommand(app),
-		newNodeDrainCommand(app), newNodeResumeCommand(app), newNodeRemoveCommand(app), newQualifyCommand(app))
+		newNodeDrainCommand(app), newNodeResumeCommand(app), newNodeRemoveCommand(app), newQualifyCommand(app), newNodeAilCommand(app))
 }
 
 func newNodeShowCommand(app *app) *cobra.Command {
@@ -73,10 +73,13 @@ func newNodeDrainCommand(app *app) *cobra.Command {
 }
 
 func newNodeResumeCommand(app *app) *cobra.Command {
-	return &cobra.Command{
+	request := &schedv1.DrainNodeRequest{}
+	cmd := &cobra.Command{
 		Use: "resume NAME", Short: "Let a drained node take jobs again",
-		Args: arguments("NAME"), RunE: app.drain(&schedv1.DrainNodeRequest{}),
+		Args: arguments("NAME"), RunE: app.drain(request),
 	}
+	cmd.Flags().StringSliceVar(&request.Devices, "device", nil, "instead, return the withdrawn device with this `ID` to service unchecked; repeats")
+	return cmd
 }
 
 func (a *app) drain(request *schedv1.DrainNodeRequest) func(*cobra.Command, []string) error {
@@ -85,6 +88,9 @@ func (a *app) drain(request *schedv1.DrainNodeRequest) func(*cobra.Command, []st
 		resp, err := a.cluster.DrainNode(ctx, request)
 		if err != nil {
 			return err
+		}
+		if len(request.GetDevices()) > 0 {
+			return a.confirm(resp.GetNode(), "no longer withdrawn on node %s: %s", args[0], render.Few(request.GetDevices()))
 		}
 		return a.confirm(resp.GetNode(), "node %s is %s", args[0], render.Word(resp.GetNode().GetState()))
 	})

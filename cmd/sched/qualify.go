@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,26 +14,39 @@ import (
 
 	"github.com/sched/sched/plugins/nvidia"
 	"github.com/sched/sched/protocol/jobspec"
+	"github.com/sched/sched/protocol/schedv1"
 )
 
 func newQualifyCommand(app *app) *cobra.Command {
 	var options nvidia.QualifyOptions
-	var local, oneCheck bool
+	var local, oneCheck, noWait bool
 	var folder string
+	request := &schedv1.QualifyNodeRequest{}
 	cmd := &cobra.Command{
-		Use:   "qualify --local",
-		Short: "Check that this host's card runs plans",
-		Long: `Check one card of this host with libcuda, and with the kernel driver with and without UVM.
+		Use:   "qualify NAME | --local",
+		Short: "Check a node's devices, network and scripts, or this host's card",
+		Long: `With NAME, have a node of the cluster check itself, each device once it is free.
+What is measured becomes supplies. A device that fails is withdrawn, and one that passes comes back.
+
+With --local, check one card of this host with libcuda, and with the kernel driver with and without UVM.
 Each check runs in stages, in its own process. None changes a setting of the card.`,
-		Example: `  sched node qualify --local --record records/
+		Example: `  sched node qualify gpu-07
+  sched node qualify --local --record records/
   sched node qualify --local --devices sm90:1`,
 		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			switch {
+			switch changed := cmd.Flags().Changed; {
 			case oneCheck:
 				return nvidia.ServeCheck(cmd.Context(), app.stdin, app.stdout)
-			case !local || len(args) > 0:
-				return errors.New("the checks run on the node itself; there, run: sched node qualify --local")
+			case local && (len(args) > 0 || changed("device") || noWait):
+				return usageError(cmd, "NAME, --device and --no-wait are for a node of a cluster, and do not go with --local")
+			case !local && slices.ContainsFunc([]string{"record", "card", "devices", "limit", "all-variants"}, changed):
+				return usageError(cmd, "--record, --card, --devices, --limit and --all-variants go with --local; a node's device is named with --device")
+			case !local && (len(args) != 1 || args[0] == ""):
+				return usageError(cmd, "name one node, or give --local")
+			case !local:
+				request.Name = args[0]
+				return app.online(func(ctx context.Context, _ []string) error { return app.qualifyNode(ctx, request, !noWait) })(cmd, args)
 			case options.Limit <= 0:
 				return fmt.Errorf("--limit is %s; it must be above zero", options.Limit)
 			}
@@ -45,6 +60,9 @@ Each check runs in stages, in its own process. None changes a setting of the car
 		},
 	}
 	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringSliceVar(&request.Devices, "device", nil, "check only the node's device with this `ID`; repeats")
+	flags.BoolVar(&noWait, "no-wait", false, "do not wait for the node's result")
 	flags.BoolVar(&local, "local", false, "check this host, with no cluster")
 	flags.StringVar(&folder, "record", "", "write the record, with its ioctl trace, into this `folder`")
 	flags.StringVar(&options.Card, "card", "", "the `UUID` of the card to check (default: the first)")

@@ -42,6 +42,7 @@ func newSettingsCommand(app *app) *cobra.Command {
 			{"retained-jobs", fmt.Sprint(s.GetRetainedJobs())},
 			{"jobs-per-user", fmt.Sprint(s.GetJobsPerUser())},
 			{"requests-per-second", fmt.Sprint(s.GetRequestsPerSecond())},
+			{"auto-drain-percent", fmt.Sprint(s.GetAutoDrainPercent())},
 		}, func(row []string) []string { return row }))
 	})
 	flags.SortFlags = false
@@ -55,6 +56,7 @@ func newSettingsCommand(app *app) *cobra.Command {
 	countFlag(cmd, &change.RetainedJobs, "retained-jobs", "keep at most `N` ended jobs")
 	countFlag(cmd, &change.JobsPerUser, "jobs-per-user", "a user may have `N` jobs that have not ended")
 	countFlag(cmd, &change.RequestsPerSecond, "requests-per-second", "a user may make `N` requests a second")
+	countFlag(cmd, &change.AutoDrainPercent, "auto-drain-percent", "failed checks and faults may keep `N` percent of the devices, and of the nodes, out of service")
 	return cmd
 }
 

@@ -11,6 +11,7 @@ package mirror
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -32,6 +33,8 @@ type Changes struct {
 	Lease time.Duration
 	// Servers is set when the cluster names other servers than it did before.
 	Servers []*wire.Server
+	// Care is set when the cluster says what the node should be doing beside its jobs, be that nothing.
+	Care *wire.Care
 }
 
 // work is what the node knows of one attempt.
@@ -122,6 +125,7 @@ func (m *Mirror) Receive(d *wire.Desired) (c Changes) {
 
 func (m *Mirror) hold(d *wire.Desired) (c Changes) {
 	m.held, m.desired = d.GetVersion(), d.GetAssignments()
+	c.Care = cmp.Or(d.GetCare(), &wire.Care{})
 	if servers := d.GetServers(); len(servers) > 0 && !slices.EqualFunc(servers, m.servers, sameServer) {
 		m.servers, c.Servers = servers, servers
 	}

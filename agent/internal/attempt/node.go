@@ -13,6 +13,7 @@
 package attempt
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/sched/sched/agent/internal/cgroup"
 	"github.com/sched/sched/agent/internal/journal"
 	"github.com/sched/sched/agent/internal/logs"
+	"github.com/sched/sched/internal/wire"
 	"github.com/sched/sched/internal/wire/wireconnect"
 	"github.com/sched/sched/protocol/schedv1"
 )
@@ -40,6 +42,9 @@ type Node struct {
 	StopOnExit bool
 	// ExecPatience is how long an interactive job waits for its exec.
 	ExecPatience time.Duration
+
+	// Examine checks the devices of a failed attempt, and tells the cluster.
+	Examine func(ctx context.Context, id *wire.AttemptID, devices []string)
 
 	Offer    func() Offer
 	Backends *backends.Pool

@@ -47,6 +47,7 @@ func (a *Attempt) prepare() error {
 
 func (a *Attempt) makePlan() (_ *plan, err error) {
 	offer := a.node.Offer()
+	offer.Supplies = append(offer.Supplies, a.order.GetQualified()...)
 	own, err := offer.cards(a.order.GetDevices())
 	if err == nil {
 		err = offer.admit(jobspec.Demands(a.spec), own)

@@ -80,7 +80,7 @@ func (a *Attempt) windUp() {
 			a.fail(err)
 		}
 	}
-	if a.wanted.Err() != nil {
+	if a.examineDevices(); a.wanted.Err() != nil {
 		return
 	}
 	a.vacate()

@@ -112,6 +112,9 @@ func (a *Attempt) conclude(rank uint32, exit shim.Exit, cardUse []*schedv1.Suppl
 	r := &wire.TaskReport{
 		Rank: rank, EndedNs: exit.At.UnixNano(), ExitCode: int32(exit.Code), Signal: exit.Signal, Failure: failure,
 	}
+	if failure != nil {
+		r.Suspicion = fmt.Sprintf("%.100s", collected.GetSuspicion())
+	}
 	offered, room := slices.Concat(collected.GetEvidence(), a.usage(exit, collected.GetEvidence()), cardUse), evidenceBytes/int(a.localSize())
 	for _, supply := range offered {
 		if size := proto.Size(supply); size <= room {

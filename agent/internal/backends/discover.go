@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -29,7 +31,8 @@ type Discovery struct {
 	HostSupplies []*schedv1.Supply
 	// Visibility maps each variable that lists a process's devices to the backends whose devices it lists.
 	Visibility map[string][]string
-	Warnings   []string
+	// Warnings name the backends that cannot look for devices now.
+	Warnings []string
 }
 
 // finding is one backend's latest word.
@@ -39,12 +42,13 @@ type finding struct {
 }
 
 // Discover starts following the backends' inventories until Close, and waits for the first of each.
-func (p *Pool) Discover(ctx context.Context, node string) error {
+// Each backend may keep a folder in data.
+func (p *Pool) Discover(ctx context.Context, node, data string) error {
 	var watching context.Context
 	watching, p.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	discoverers := slices.DeleteFunc(slices.Clone(p.backends), func(b *backend) bool { return !b.description.GetDiscovers() })
 	for _, b := range discoverers {
-		b.request.Node = node
+		b.request.Node, b.request.Folder = node, filepath.Join(data, "backend-"+url.PathEscape(b.name()))
 		p.watchers.Go(func() { p.follow(watching, b) })
 	}
 	patience, cancel := context.WithTimeout(ctx, discoveryPatience)
@@ -93,6 +97,7 @@ func (p *Pool) listen(ctx context.Context, b *backend) (heard bool, err error) {
 		var inventory *backendv1.Inventory
 		if inventory, err = stream.Recv(); err == nil {
 			heard = true
+			calm(inventory, p.finding(b).inventory)
 			p.note(b, finding{inventory: inventory})
 		}
 	}

@@ -254,10 +254,12 @@ func (t *transition) resume(node string, devices []string) error {
 	}
 	t.changeHealth(node, func(c *chart) {
 		for _, id := range devices {
-			if s := subjectOf(c.node, id); s.GetSickness() != "" {
+			s := subjectOf(c.node, id)
+			if s.GetSickness() != "" {
 				cure(s)
 			}
 			if id != theHost {
+				s.Due = nil
 				t.record("node %s: device %s resumed", node, id)
 			}
 		}

@@ -41,6 +41,8 @@ type Config struct {
 	Log      *slog.Logger
 	// Ready is called once every node can take work.
 	Ready func(admin *client.Config)
+
+	throwaway bool
 }
 
 // Run serves until ctx ends, and then stops every task.
@@ -117,7 +119,8 @@ func (c Config) runNodes(ctx context.Context) error {
 			return agent.Run(ctx, agent.Config{
 				Data: filepath.Join(c.Data, name), Join: token, Name: name, CPUs: c.CPUs, Devices: devices,
 				Backends: c.Backends, Shim: []string{self, "shim"}, StopTasksOnExit: true,
-				Log: c.Log.With("node", name), Ready: func() { ready <- struct{}{} },
+				NoJoinCheck: true,
+				Log:         c.Log.With("node", name), Ready: func() { ready <- struct{}{} },
 			})
 		})
 	}

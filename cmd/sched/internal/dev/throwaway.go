@@ -13,7 +13,7 @@ import (
 // Throwaway starts a cluster that can run the job, in a temporary folder that stop removes.
 func Throwaway(ctx context.Context, spec *schedv1.JobSpec, backends [][]string, log *slog.Logger) (admin *client.Config, stop func(), err error) {
 	c := Config{
-		Listen: DefaultListen, Backends: backends, Log: log,
+		Listen: DefaultListen, Backends: backends, Log: log, throwaway: true,
 		Nodes: int(max(1, spec.GetMinNodes(), min(spec.GetNodes(), MaxNodes))),
 		CPUs:  max(runtime.NumCPU(), int(spec.GetCpuMilli()+999)/1000),
 	}

@@ -15,7 +15,7 @@ func Nodes(nodes []*schedv1.Node) string {
 	return Table([]string{"NAME", "STATE", "GPUS", "CPUS", "MEMORY", "JOBS", "DEVICES", "REASON"}, nodes, func(n *schedv1.Node) []string {
 		return []string{
 			n.GetName(), Word(n.GetState()), cards(n), cpus(n), memory(n),
-			fmt.Sprint(len(n.GetJobs())), cmp.Or(models(n), "-"), clip(n.GetReason(), 60),
+			fmt.Sprint(len(n.GetJobs())), cmp.Or(models(n), "-"), clip(oneLine(cmp.Or(n.GetReason(), n.GetWarning())), 60),
 		}
 	})
 }
@@ -23,7 +23,7 @@ func Nodes(nodes []*schedv1.Node) string {
 // Node describes a node with all of its supplies.
 func Node(n *schedv1.Node) string {
 	var p page
-	p.line("%s", joinSet(": ", fmt.Sprintf("node %s is %s", n.GetName(), Word(n.GetState())), n.GetReason()))
+	p.line("%s", joinSet(": ", fmt.Sprintf("node %s is %s", n.GetName(), Word(n.GetState())), oneLine(n.GetReason())))
 	p.line("")
 	p.facts(
 		"address", n.GetAddress(),
@@ -33,9 +33,12 @@ func Node(n *schedv1.Node) string {
 		"memory booked", memory(n),
 		"jobs", strings.Trim(fmt.Sprint(n.GetJobs()), "[]"),
 		"runs jobs of", cmp.Or(strings.Join(n.GetUsers(), ", "), "every user"),
+		"qualifying", n.GetQualifying(),
+		"warning", oneLine(n.GetWarning()),
 	)
 	p.section("Not enforced here", nil, rowsOf(n.GetUnenforced(), func(what string) []string { return []string{what} }))
 	p.section("Host supplies", supplyHeader, rowsOf(n.GetSupplies(), supplyRow))
+	p.section("Missing devices", nil, rowsOf(n.GetMissing(), func(d *schedv1.Device) []string { return []string{d.GetId(), d.GetFault()} }))
 	for _, d := range n.GetDevices() {
 		p.line("")
 		p.line("Device %s: %s", d.GetId(), model(d))
@@ -48,6 +51,9 @@ func Node(n *schedv1.Node) string {
 		}
 		p.facts(
 			"fault", d.GetFault(),
+			"avoided", d.GetAvoided(),
+			"qualifying", d.GetQualifying(),
+			"made", ailment(d),
 			"backend", d.GetBackend(),
 			"booked", thousandths(d.GetUsedMilli())+"/1",
 			"links", strings.Join(links, ", "),
@@ -87,7 +93,7 @@ func model(d *schedv1.Device) string {
 
 func models(n *schedv1.Node) string {
 	var names []string
-	counts, faulty := map[string]int{}, 0
+	counts, faulty, avoided := map[string]int{}, 0, 0
 	for _, d := range n.GetDevices() {
 		if !slices.Contains(names, model(d)) {
 			names = append(names, model(d))
@@ -95,13 +101,17 @@ func models(n *schedv1.Node) string {
 		counts[model(d)]++
 		if d.GetFault() != "" {
 			faulty++
+		} else if d.GetAvoided() != "" {
+			avoided++
 		}
 	}
 	for i, name := range names {
 		names[i] = fmt.Sprintf("%d x %s", counts[name], name)
 	}
-	if faulty > 0 {
-		names = append(names, fmt.Sprintf("%d faulty", faulty))
+	for i, count := range []int{faulty, avoided, len(n.GetMissing())} {
+		if count > 0 {
+			names = append(names, fmt.Sprint(count, []string{" faulty", " avoided", " missing"}[i]))
+		}
 	}
 	return strings.Join(names, ", ")
 }
