@@ -39,7 +39,7 @@ func newNodesCommand(app *app) *cobra.Command {
 
 func newNodeCommand(app *app) *cobra.Command {
 	return group("node", "Look at one node, or take it out of service", newNodeShowCommand(app),
-		newNodeDrainCommand(app), newNodeResumeCommand(app), newNodeRemoveCommand(app), newQualifyCommand(app), newNodeAilCommand(app))
+		newNodeLabelCommand(app), newNodeDrainCommand(app), newNodeResumeCommand(app), newNodeRemoveCommand(app), newQualifyCommand(app), newNodeAilCommand(app))
 }
 
 func newNodeShowCommand(app *app) *cobra.Command {

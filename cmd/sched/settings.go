@@ -43,6 +43,7 @@ func newSettingsCommand(app *app) *cobra.Command {
 			{"jobs-per-user", fmt.Sprint(s.GetJobsPerUser())},
 			{"requests-per-second", fmt.Sprint(s.GetRequestsPerSecond())},
 			{"auto-drain-percent", fmt.Sprint(s.GetAutoDrainPercent())},
+			{"policy", s.GetPolicy()},
 		}, func(row []string) []string { return row }))
 	})
 	flags.SortFlags = false
@@ -57,6 +58,10 @@ func newSettingsCommand(app *app) *cobra.Command {
 	countFlag(cmd, &change.JobsPerUser, "jobs-per-user", "a user may have `N` jobs that have not ended")
 	countFlag(cmd, &change.RequestsPerSecond, "requests-per-second", "a user may make `N` requests a second")
 	countFlag(cmd, &change.AutoDrainPercent, "auto-drain-percent", "failed checks and faults may keep `N` percent of the devices, and of the nodes, out of service")
+	flags.Func("policy", "order and place jobs by this `POLICY`: default, or a baseline of sched replay", func(name string) error {
+		change.Policy = &name
+		return nil
+	})
 	return cmd
 }
 

@@ -16,6 +16,9 @@ import (
 	"github.com/sched/sched/protocol/schedv1"
 )
 
+// DefaultQueue is where a job waits that names no queue. Every cluster has it.
+const DefaultQueue = "default"
+
 const (
 	defaultBackend         = "process"
 	defaultGrace           = 30 * time.Second
@@ -47,7 +50,7 @@ func checkSize(s *spec) error {
 
 func fillDefaults(s *spec) error {
 	s.Backend = cmp.Or(s.Backend, defaultBackend)
-	s.Queue = cmp.Or(s.Queue, "default")
+	s.Queue = cmp.Or(s.Queue, DefaultQueue)
 	s.Name = cmp.Or(s.Name, defaultName(s))
 	s.Nodes = cmp.Or(s.Nodes, s.MinNodes, 1)
 	s.MinNodes = cmp.Or(s.MinNodes, s.Nodes)
@@ -124,6 +127,10 @@ func checkKeys(s *spec) error {
 		{"alternatives", each(s.Alternatives, maxDemands, checkAlternative)},
 		{"preferred", each(s.Preferred, maxDemands, checkAlternative)},
 		{"inspect", each(s.Binaries, maxDemands, checkBinary)},
+		{"select", checkSelectors(s.Select...)},
+		{"exclude", checkSelectors(s.Exclude...)},
+		{"same", checkSame(s.Same)},
+		{"near", each(s.Near, maxNear, checkLabelKey)},
 		{"image", checkImage(s.Image)},
 		{"checkpoint_every", checkDuration(s.CheckpointEvery)},
 	} {
@@ -151,6 +158,8 @@ func checkTogether(s *spec) error {
 		return fmt.Errorf("retries is %d, but restart is false; remove one of them", s.Retries)
 	case s.CheckpointEvery.AsDuration() == 0:
 		return errors.New("checkpoint_every: it must be longer than 0")
+	case s.GpuMilli == 0 && !cardsFromPlan && selectsModels(s):
+		return errors.New("select names a model of card, and the job asks for no card; set gpus")
 	case s.Interactive && s.Array != nil:
 		return errors.New("an interactive job cannot be an array")
 	}

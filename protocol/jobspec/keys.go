@@ -95,6 +95,11 @@ var keys = []key{
 	{"demands", list, "a `DEMAND` on nodes and cards, such as 'video-memory-bytes >= 40GiB'", setDemand},
 	{"inspect", list, "derive demands from this binary, wheel or Python environment (a `PATH`)", setInspect},
 	{"no_inspect", toggle, "derive no demands from the command's own files", field(parseBool, func(s *spec, v bool) { s.NoInspect = v })},
+	{"select", list, "run only on a `CHOICE` of nodes or cards, such as gpu-07, rack=a,b or 'model=*A100*'", field(checked(checkSelector), func(s *spec, v string) { s.Select = append(s.Select, v) })},
+	{"exclude", list, "never run on a `CHOICE` of nodes or cards", field(checked(checkSelector), func(s *spec, v string) { s.Exclude = append(s.Exclude, v) })},
+	{"same", single, "all nodes must have one value of the `LABEL`, such as rack", field(checked(checkLabelKey), func(s *spec, v string) { s.Same = v })},
+	{"near", list, "prefer nodes that span few values of the `LABEL` (default switch, then rack)", field(checked(checkLabelKey), func(s *spec, v string) { s.Near = append(s.Near, v) })},
+	{"mixed", toggle, "accept cards of several models", field(parseBool, func(s *spec, v bool) { s.Mixed = v })},
 	{"allow_modelled", toggle, "accept a modelled card", field(parseBool, func(s *spec, v bool) { s.AllowModelled = v })},
 	{"queue_anyway", toggle, "wait for nodes yet to join, instead of being refused", field(parseBool, func(s *spec, v bool) { s.QueueAnyway = v })},
 	{"image", single, "run inside this container `IMAGE`", field(checked(checkImage), func(s *spec, v string) { s.Image = v })},
@@ -134,6 +139,7 @@ var synonyms = map[string]string{
 	"job_name": "name", "num_nodes": "nodes", "gres": "gpus", "accelerators": "gpus", "mem": "memory", "ram": "memory",
 	"timeout": "time", "time_limit": "time", "walltime": "time", "partition": "queue", "dependency": "after",
 	"depends_on": "after", "environment": "env", "workdir": "folder", "chdir": "folder", "cwd": "folder", "container": "image",
+	"nodelist": "select", "constraint": "select", "node_selector": "select",
 }
 
 func unknownKey(name string) error {

@@ -1661,6 +1661,103 @@ func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
 	return file_sched_v1_api_proto_rawDescGZIP(), []int{27}
 }
 
+type LabelNodeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// An empty value removes the label. Those that are not named stay.
+	Labels        map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelNodeRequest) Reset() {
+	*x = LabelNodeRequest{}
+	mi := &file_sched_v1_api_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelNodeRequest) ProtoMessage() {}
+
+func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_api_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
+func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *LabelNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LabelNodeRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+type LabelNodeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          *Node                  `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelNodeResponse) Reset() {
+	*x = LabelNodeResponse{}
+	mi := &file_sched_v1_api_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelNodeResponse) ProtoMessage() {}
+
+func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_api_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
+func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *LabelNodeResponse) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
 type QualifyNodeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1672,7 +1769,7 @@ type QualifyNodeRequest struct {
 
 func (x *QualifyNodeRequest) Reset() {
 	*x = QualifyNodeRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[28]
+	mi := &file_sched_v1_api_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +1781,7 @@ func (x *QualifyNodeRequest) String() string {
 func (*QualifyNodeRequest) ProtoMessage() {}
 
 func (x *QualifyNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[28]
+	mi := &file_sched_v1_api_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +1794,7 @@ func (x *QualifyNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QualifyNodeRequest.ProtoReflect.Descriptor instead.
 func (*QualifyNodeRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{28}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *QualifyNodeRequest) GetName() string {
@@ -1722,7 +1819,7 @@ type QualifyNodeResponse struct {
 
 func (x *QualifyNodeResponse) Reset() {
 	*x = QualifyNodeResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[29]
+	mi := &file_sched_v1_api_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1831,7 @@ func (x *QualifyNodeResponse) String() string {
 func (*QualifyNodeResponse) ProtoMessage() {}
 
 func (x *QualifyNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[29]
+	mi := &file_sched_v1_api_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1844,7 @@ func (x *QualifyNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QualifyNodeResponse.ProtoReflect.Descriptor instead.
 func (*QualifyNodeResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{29}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{31}
 }
 
 type AfflictDeviceRequest struct {
@@ -1763,7 +1860,7 @@ type AfflictDeviceRequest struct {
 
 func (x *AfflictDeviceRequest) Reset() {
 	*x = AfflictDeviceRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[30]
+	mi := &file_sched_v1_api_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1775,7 +1872,7 @@ func (x *AfflictDeviceRequest) String() string {
 func (*AfflictDeviceRequest) ProtoMessage() {}
 
 func (x *AfflictDeviceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[30]
+	mi := &file_sched_v1_api_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1788,7 +1885,7 @@ func (x *AfflictDeviceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AfflictDeviceRequest.ProtoReflect.Descriptor instead.
 func (*AfflictDeviceRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{30}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *AfflictDeviceRequest) GetNode() string {
@@ -1820,7 +1917,7 @@ type AfflictDeviceResponse struct {
 
 func (x *AfflictDeviceResponse) Reset() {
 	*x = AfflictDeviceResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[31]
+	mi := &file_sched_v1_api_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1832,7 +1929,7 @@ func (x *AfflictDeviceResponse) String() string {
 func (*AfflictDeviceResponse) ProtoMessage() {}
 
 func (x *AfflictDeviceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[31]
+	mi := &file_sched_v1_api_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1845,7 +1942,7 @@ func (x *AfflictDeviceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AfflictDeviceResponse.ProtoReflect.Descriptor instead.
 func (*AfflictDeviceResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{31}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{33}
 }
 
 // Give either a job, or a node with any of the filters.
@@ -1864,7 +1961,7 @@ type ListEvidenceRequest struct {
 
 func (x *ListEvidenceRequest) Reset() {
 	*x = ListEvidenceRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[32]
+	mi := &file_sched_v1_api_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1876,7 +1973,7 @@ func (x *ListEvidenceRequest) String() string {
 func (*ListEvidenceRequest) ProtoMessage() {}
 
 func (x *ListEvidenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[32]
+	mi := &file_sched_v1_api_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1889,7 +1986,7 @@ func (x *ListEvidenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEvidenceRequest.ProtoReflect.Descriptor instead.
 func (*ListEvidenceRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{32}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListEvidenceRequest) GetJob() *JobRef {
@@ -1939,7 +2036,7 @@ type ListEvidenceResponse struct {
 
 func (x *ListEvidenceResponse) Reset() {
 	*x = ListEvidenceResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[33]
+	mi := &file_sched_v1_api_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1951,7 +2048,7 @@ func (x *ListEvidenceResponse) String() string {
 func (*ListEvidenceResponse) ProtoMessage() {}
 
 func (x *ListEvidenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[33]
+	mi := &file_sched_v1_api_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1964,7 +2061,7 @@ func (x *ListEvidenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEvidenceResponse.ProtoReflect.Descriptor instead.
 func (*ListEvidenceResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{33}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListEvidenceResponse) GetRecords() []*EvidenceRecord {
@@ -1996,7 +2093,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_sched_v1_api_proto_msgTypes[34]
+	mi := &file_sched_v1_api_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2105,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[34]
+	mi := &file_sched_v1_api_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2118,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{34}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Token) GetId() string {
@@ -2072,7 +2169,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[35]
+	mi := &file_sched_v1_api_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2084,7 +2181,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[35]
+	mi := &file_sched_v1_api_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2097,7 +2194,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{35}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CreateTokenRequest) GetRole() Role {
@@ -2132,7 +2229,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[36]
+	mi := &file_sched_v1_api_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2144,7 +2241,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[36]
+	mi := &file_sched_v1_api_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2157,7 +2254,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{36}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CreateTokenResponse) GetToken() string {
@@ -2182,7 +2279,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[37]
+	mi := &file_sched_v1_api_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2194,7 +2291,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[37]
+	mi := &file_sched_v1_api_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2207,7 +2304,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{37}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{39}
 }
 
 type ListTokensResponse struct {
@@ -2219,7 +2316,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[38]
+	mi := &file_sched_v1_api_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2231,7 +2328,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[38]
+	mi := &file_sched_v1_api_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2244,7 +2341,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{38}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -2263,7 +2360,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[39]
+	mi := &file_sched_v1_api_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2275,7 +2372,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[39]
+	mi := &file_sched_v1_api_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2288,7 +2385,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{39}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -2306,7 +2403,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[40]
+	mi := &file_sched_v1_api_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2415,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[40]
+	mi := &file_sched_v1_api_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2428,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{40}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{42}
 }
 
 type Member struct {
@@ -2347,7 +2444,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_sched_v1_api_proto_msgTypes[41]
+	mi := &file_sched_v1_api_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2359,7 +2456,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[41]
+	mi := &file_sched_v1_api_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2372,7 +2469,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{41}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Member) GetName() string {
@@ -2411,7 +2508,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[42]
+	mi := &file_sched_v1_api_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2423,7 +2520,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[42]
+	mi := &file_sched_v1_api_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2436,7 +2533,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{42}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{44}
 }
 
 type ListMembersResponse struct {
@@ -2448,7 +2545,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[43]
+	mi := &file_sched_v1_api_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2460,7 +2557,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[43]
+	mi := &file_sched_v1_api_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2473,7 +2570,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{43}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -2492,7 +2589,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[44]
+	mi := &file_sched_v1_api_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2504,7 +2601,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[44]
+	mi := &file_sched_v1_api_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2517,7 +2614,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{44}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RemoveMemberRequest) GetName() string {
@@ -2535,7 +2632,7 @@ type RemoveMemberResponse struct {
 
 func (x *RemoveMemberResponse) Reset() {
 	*x = RemoveMemberResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[45]
+	mi := &file_sched_v1_api_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2547,7 +2644,7 @@ func (x *RemoveMemberResponse) String() string {
 func (*RemoveMemberResponse) ProtoMessage() {}
 
 func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[45]
+	mi := &file_sched_v1_api_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2560,7 +2657,7 @@ func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberResponse.ProtoReflect.Descriptor instead.
 func (*RemoveMemberResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{45}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{47}
 }
 
 // The cluster's own settings, which every server shares.
@@ -2580,13 +2677,15 @@ type Settings struct {
 	RequestsPerSecond *uint32 `protobuf:"varint,7,opt,name=requests_per_second,json=requestsPerSecond,proto3,oneof" json:"requests_per_second,omitempty"`
 	// The share of devices, and of nodes, that failed checks and faults may keep out of service.
 	AutoDrainPercent *uint32 `protobuf:"varint,12,opt,name=auto_drain_percent,json=autoDrainPercent,proto3,oneof" json:"auto_drain_percent,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// How jobs are ordered and placed: "default", or a baseline.
+	Policy        *string `protobuf:"bytes,20,opt,name=policy,proto3,oneof" json:"policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_sched_v1_api_proto_msgTypes[46]
+	mi := &file_sched_v1_api_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2598,7 +2697,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[46]
+	mi := &file_sched_v1_api_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2611,7 +2710,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{46}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Settings) GetNodeGrace() *durationpb.Duration {
@@ -2670,6 +2769,13 @@ func (x *Settings) GetAutoDrainPercent() uint32 {
 	return 0
 }
 
+func (x *Settings) GetPolicy() string {
+	if x != nil && x.Policy != nil {
+		return *x.Policy
+	}
+	return ""
+}
+
 type ConfigureRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Change        *Settings              `protobuf:"bytes,1,opt,name=change,proto3" json:"change,omitempty"`
@@ -2679,7 +2785,7 @@ type ConfigureRequest struct {
 
 func (x *ConfigureRequest) Reset() {
 	*x = ConfigureRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[47]
+	mi := &file_sched_v1_api_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2691,7 +2797,7 @@ func (x *ConfigureRequest) String() string {
 func (*ConfigureRequest) ProtoMessage() {}
 
 func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[47]
+	mi := &file_sched_v1_api_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2704,7 +2810,7 @@ func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureRequest.ProtoReflect.Descriptor instead.
 func (*ConfigureRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{47}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ConfigureRequest) GetChange() *Settings {
@@ -2723,7 +2829,7 @@ type ConfigureResponse struct {
 
 func (x *ConfigureResponse) Reset() {
 	*x = ConfigureResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[48]
+	mi := &file_sched_v1_api_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2735,7 +2841,7 @@ func (x *ConfigureResponse) String() string {
 func (*ConfigureResponse) ProtoMessage() {}
 
 func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[48]
+	mi := &file_sched_v1_api_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2748,7 +2854,7 @@ func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureResponse.ProtoReflect.Descriptor instead.
 func (*ConfigureResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{48}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ConfigureResponse) GetSettings() *Settings {
@@ -2770,7 +2876,7 @@ type AuditEntry struct {
 
 func (x *AuditEntry) Reset() {
 	*x = AuditEntry{}
-	mi := &file_sched_v1_api_proto_msgTypes[49]
+	mi := &file_sched_v1_api_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2782,7 +2888,7 @@ func (x *AuditEntry) String() string {
 func (*AuditEntry) ProtoMessage() {}
 
 func (x *AuditEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[49]
+	mi := &file_sched_v1_api_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2795,7 +2901,7 @@ func (x *AuditEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditEntry.ProtoReflect.Descriptor instead.
 func (*AuditEntry) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{49}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *AuditEntry) GetSerial() uint64 {
@@ -2836,7 +2942,7 @@ type ListAuditRequest struct {
 
 func (x *ListAuditRequest) Reset() {
 	*x = ListAuditRequest{}
-	mi := &file_sched_v1_api_proto_msgTypes[50]
+	mi := &file_sched_v1_api_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2848,7 +2954,7 @@ func (x *ListAuditRequest) String() string {
 func (*ListAuditRequest) ProtoMessage() {}
 
 func (x *ListAuditRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[50]
+	mi := &file_sched_v1_api_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2861,7 +2967,7 @@ func (x *ListAuditRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRequest) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{50}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ListAuditRequest) GetAfter() uint64 {
@@ -2881,7 +2987,7 @@ type ListAuditResponse struct {
 
 func (x *ListAuditResponse) Reset() {
 	*x = ListAuditResponse{}
-	mi := &file_sched_v1_api_proto_msgTypes[51]
+	mi := &file_sched_v1_api_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2893,7 +2999,7 @@ func (x *ListAuditResponse) String() string {
 func (*ListAuditResponse) ProtoMessage() {}
 
 func (x *ListAuditResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_v1_api_proto_msgTypes[51]
+	mi := &file_sched_v1_api_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2906,7 +3012,7 @@ func (x *ListAuditResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditResponse) Descriptor() ([]byte, []int) {
-	return file_sched_v1_api_proto_rawDescGZIP(), []int{51}
+	return file_sched_v1_api_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListAuditResponse) GetEntries() []*AuditEntry {
@@ -2920,7 +3026,7 @@ var File_sched_v1_api_proto protoreflect.FileDescriptor
 
 const file_sched_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x12sched/v1/api.proto\x12\bsched.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sched/v1/contract.proto\x1a\x17sched/v1/evidence.proto\x1a\x12sched/v1/job.proto\x1a\x13sched/v1/node.proto\"\x0f\n" +
+	"\x12sched/v1/api.proto\x12\bsched.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sched/v1/contract.proto\x1a\x17sched/v1/evidence.proto\x1a\x12sched/v1/job.proto\x1a\x13sched/v1/node.proto\x1a\x14sched/v1/queue.proto\"\x0f\n" +
 	"\rWhoAmIRequest\"H\n" +
 	"\x0eWhoAmIResponse\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\"\n" +
@@ -3025,7 +3131,15 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\v2\x0e.sched.v1.NodeR\x04node\"'\n" +
 	"\x11RemoveNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12RemoveNodeResponse\"B\n" +
+	"\x12RemoveNodeResponse\"\xa1\x01\n" +
+	"\x10LabelNodeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12>\n" +
+	"\x06labels\x18\x02 \x03(\v2&.sched.v1.LabelNodeRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"7\n" +
+	"\x11LabelNodeResponse\x12\"\n" +
+	"\x04node\x18\x01 \x01(\v2\x0e.sched.v1.NodeR\x04node\"B\n" +
 	"\x12QualifyNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\adevices\x18\x02 \x03(\tR\adevices\"\x15\n" +
@@ -3075,7 +3189,7 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"\amembers\x18\x01 \x03(\v2\x10.sched.v1.MemberR\amembers\")\n" +
 	"\x13RemoveMemberRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
-	"\x14RemoveMemberResponse\"\xfd\x03\n" +
+	"\x14RemoveMemberResponse\"\xa5\x04\n" +
 	"\bSettings\x128\n" +
 	"\n" +
 	"node_grace\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tnodeGrace\x12\"\n" +
@@ -3086,13 +3200,15 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"\rretained_jobs\x18\x05 \x01(\rH\x02R\fretainedJobs\x88\x01\x01\x12'\n" +
 	"\rjobs_per_user\x18\x06 \x01(\rH\x03R\vjobsPerUser\x88\x01\x01\x123\n" +
 	"\x13requests_per_second\x18\a \x01(\rH\x04R\x11requestsPerSecond\x88\x01\x01\x121\n" +
-	"\x12auto_drain_percent\x18\f \x01(\rH\x05R\x10autoDrainPercent\x88\x01\x01B\r\n" +
+	"\x12auto_drain_percent\x18\f \x01(\rH\x05R\x10autoDrainPercent\x88\x01\x01\x12\x1b\n" +
+	"\x06policy\x18\x14 \x01(\tH\x06R\x06policy\x88\x01\x01B\r\n" +
 	"\v_allow_rootB\x11\n" +
 	"\x0f_checkpoint_dirB\x10\n" +
 	"\x0e_retained_jobsB\x10\n" +
 	"\x0e_jobs_per_userB\x16\n" +
 	"\x14_requests_per_secondB\x15\n" +
-	"\x13_auto_drain_percent\">\n" +
+	"\x13_auto_drain_percentB\t\n" +
+	"\a_policy\">\n" +
 	"\x10ConfigureRequest\x12*\n" +
 	"\x06change\x18\x01 \x01(\v2\x12.sched.v1.SettingsR\x06change\"C\n" +
 	"\x11ConfigureResponse\x12.\n" +
@@ -3114,7 +3230,7 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"ROLE_ADMIN\x10\x02\x12\x0e\n" +
 	"\n" +
 	"ROLE_AGENT\x10\x03\x12\x0f\n" +
-	"\vROLE_SERVER\x10\x042\x95\f\n" +
+	"\vROLE_SERVER\x10\x042\xca\x11\n" +
 	"\tScheduler\x12;\n" +
 	"\x06WhoAmI\x12\x17.sched.v1.WhoAmIRequest\x1a\x18.sched.v1.WhoAmIResponse\x12;\n" +
 	"\x06Submit\x12\x17.sched.v1.SubmitRequest\x1a\x18.sched.v1.SubmitResponse\x128\n" +
@@ -3122,14 +3238,25 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"\x06GetJob\x12\x17.sched.v1.GetJobRequest\x1a\x18.sched.v1.GetJobResponse\x12A\n" +
 	"\bListJobs\x12\x19.sched.v1.ListJobsRequest\x1a\x1a.sched.v1.ListJobsResponse\x12D\n" +
 	"\tCancelJob\x12\x1a.sched.v1.CancelJobRequest\x1a\x1b.sched.v1.CancelJobResponse\x12>\n" +
-	"\aHoldJob\x12\x18.sched.v1.HoldJobRequest\x1a\x19.sched.v1.HoldJobResponse\x12I\n" +
+	"\aHoldJob\x12\x18.sched.v1.HoldJobRequest\x1a\x19.sched.v1.HoldJobResponse\x12G\n" +
+	"\n" +
+	"ExplainJob\x12\x1b.sched.v1.ExplainJobRequest\x1a\x1c.sched.v1.ExplainJobResponse\x12I\n" +
 	"\n" +
 	"StreamLogs\x12\x1b.sched.v1.StreamLogsRequest\x1a\x1c.sched.v1.StreamLogsResponse0\x01\x129\n" +
 	"\x04Exec\x12\x15.sched.v1.ExecRequest\x1a\x16.sched.v1.ExecResponse(\x010\x01\x12D\n" +
 	"\tListNodes\x12\x1a.sched.v1.ListNodesRequest\x1a\x1b.sched.v1.ListNodesResponse\x12D\n" +
 	"\tDrainNode\x12\x1a.sched.v1.DrainNodeRequest\x1a\x1b.sched.v1.DrainNodeResponse\x12G\n" +
 	"\n" +
-	"RemoveNode\x12\x1b.sched.v1.RemoveNodeRequest\x1a\x1c.sched.v1.RemoveNodeResponse\x12J\n" +
+	"RemoveNode\x12\x1b.sched.v1.RemoveNodeRequest\x1a\x1c.sched.v1.RemoveNodeResponse\x12D\n" +
+	"\tLabelNode\x12\x1a.sched.v1.LabelNodeRequest\x1a\x1b.sched.v1.LabelNodeResponse\x12G\n" +
+	"\n" +
+	"ListQueues\x12\x1b.sched.v1.ListQueuesRequest\x1a\x1c.sched.v1.ListQueuesResponse\x12A\n" +
+	"\bSetQueue\x12\x19.sched.v1.SetQueueRequest\x1a\x1a.sched.v1.SetQueueResponse\x12J\n" +
+	"\vRemoveQueue\x12\x1c.sched.v1.RemoveQueueRequest\x1a\x1d.sched.v1.RemoveQueueResponse\x12V\n" +
+	"\x0fListMaintenance\x12 .sched.v1.ListMaintenanceRequest\x1a!.sched.v1.ListMaintenanceResponse\x12S\n" +
+	"\x0eSetMaintenance\x12\x1f.sched.v1.SetMaintenanceRequest\x1a .sched.v1.SetMaintenanceResponse\x12\\\n" +
+	"\x11RemoveMaintenance\x12\".sched.v1.RemoveMaintenanceRequest\x1a#.sched.v1.RemoveMaintenanceResponse\x12A\n" +
+	"\bGetUsage\x12\x19.sched.v1.GetUsageRequest\x1a\x1a.sched.v1.GetUsageResponse\x12J\n" +
 	"\vQualifyNode\x12\x1c.sched.v1.QualifyNodeRequest\x1a\x1d.sched.v1.QualifyNodeResponse\x12P\n" +
 	"\rAfflictDevice\x12\x1e.sched.v1.AfflictDeviceRequest\x1a\x1f.sched.v1.AfflictDeviceResponse\x12M\n" +
 	"\fListEvidence\x12\x1d.sched.v1.ListEvidenceRequest\x1a\x1e.sched.v1.ListEvidenceResponse\x12J\n" +
@@ -3155,167 +3282,206 @@ func file_sched_v1_api_proto_rawDescGZIP() []byte {
 }
 
 var file_sched_v1_api_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sched_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_sched_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_sched_v1_api_proto_goTypes = []any{
-	(Role)(0),                     // 0: sched.v1.Role
-	(*WhoAmIRequest)(nil),         // 1: sched.v1.WhoAmIRequest
-	(*WhoAmIResponse)(nil),        // 2: sched.v1.WhoAmIResponse
-	(*SubmitRequest)(nil),         // 3: sched.v1.SubmitRequest
-	(*SubmitResponse)(nil),        // 4: sched.v1.SubmitResponse
-	(*CheckRequest)(nil),          // 5: sched.v1.CheckRequest
-	(*CheckResponse)(nil),         // 6: sched.v1.CheckResponse
-	(*Match)(nil),                 // 7: sched.v1.Match
-	(*GetJobRequest)(nil),         // 8: sched.v1.GetJobRequest
-	(*GetJobResponse)(nil),        // 9: sched.v1.GetJobResponse
-	(*ListJobsRequest)(nil),       // 10: sched.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),      // 11: sched.v1.ListJobsResponse
-	(*CancelJobRequest)(nil),      // 12: sched.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),     // 13: sched.v1.CancelJobResponse
-	(*HoldJobRequest)(nil),        // 14: sched.v1.HoldJobRequest
-	(*HoldJobResponse)(nil),       // 15: sched.v1.HoldJobResponse
-	(*LogPosition)(nil),           // 16: sched.v1.LogPosition
-	(*StreamLogsRequest)(nil),     // 17: sched.v1.StreamLogsRequest
-	(*StreamLogsResponse)(nil),    // 18: sched.v1.StreamLogsResponse
-	(*ExecRequest)(nil),           // 19: sched.v1.ExecRequest
-	(*ExecOpen)(nil),              // 20: sched.v1.ExecOpen
-	(*TerminalSize)(nil),          // 21: sched.v1.TerminalSize
-	(*ExecResponse)(nil),          // 22: sched.v1.ExecResponse
-	(*ListNodesRequest)(nil),      // 23: sched.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 24: sched.v1.ListNodesResponse
-	(*DrainNodeRequest)(nil),      // 25: sched.v1.DrainNodeRequest
-	(*DrainNodeResponse)(nil),     // 26: sched.v1.DrainNodeResponse
-	(*RemoveNodeRequest)(nil),     // 27: sched.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),    // 28: sched.v1.RemoveNodeResponse
-	(*QualifyNodeRequest)(nil),    // 29: sched.v1.QualifyNodeRequest
-	(*QualifyNodeResponse)(nil),   // 30: sched.v1.QualifyNodeResponse
-	(*AfflictDeviceRequest)(nil),  // 31: sched.v1.AfflictDeviceRequest
-	(*AfflictDeviceResponse)(nil), // 32: sched.v1.AfflictDeviceResponse
-	(*ListEvidenceRequest)(nil),   // 33: sched.v1.ListEvidenceRequest
-	(*ListEvidenceResponse)(nil),  // 34: sched.v1.ListEvidenceResponse
-	(*Token)(nil),                 // 35: sched.v1.Token
-	(*CreateTokenRequest)(nil),    // 36: sched.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),   // 37: sched.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 38: sched.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 39: sched.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),    // 40: sched.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 41: sched.v1.RevokeTokenResponse
-	(*Member)(nil),                // 42: sched.v1.Member
-	(*ListMembersRequest)(nil),    // 43: sched.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),   // 44: sched.v1.ListMembersResponse
-	(*RemoveMemberRequest)(nil),   // 45: sched.v1.RemoveMemberRequest
-	(*RemoveMemberResponse)(nil),  // 46: sched.v1.RemoveMemberResponse
-	(*Settings)(nil),              // 47: sched.v1.Settings
-	(*ConfigureRequest)(nil),      // 48: sched.v1.ConfigureRequest
-	(*ConfigureResponse)(nil),     // 49: sched.v1.ConfigureResponse
-	(*AuditEntry)(nil),            // 50: sched.v1.AuditEntry
-	(*ListAuditRequest)(nil),      // 51: sched.v1.ListAuditRequest
-	(*ListAuditResponse)(nil),     // 52: sched.v1.ListAuditResponse
-	(*JobSpec)(nil),               // 53: sched.v1.JobSpec
-	(*Refusal)(nil),               // 54: sched.v1.Refusal
-	(*Demand)(nil),                // 55: sched.v1.Demand
-	(*Supply)(nil),                // 56: sched.v1.Supply
-	(*JobRef)(nil),                // 57: sched.v1.JobRef
-	(JobState)(0),                 // 58: sched.v1.JobState
-	(*Job)(nil),                   // 59: sched.v1.Job
-	(*Node)(nil),                  // 60: sched.v1.Node
-	(Ailment)(0),                  // 61: sched.v1.Ailment
-	(*EvidenceRecord)(nil),        // 62: sched.v1.EvidenceRecord
-	(*timestamppb.Timestamp)(nil), // 63: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 64: google.protobuf.Duration
+	(Role)(0),                         // 0: sched.v1.Role
+	(*WhoAmIRequest)(nil),             // 1: sched.v1.WhoAmIRequest
+	(*WhoAmIResponse)(nil),            // 2: sched.v1.WhoAmIResponse
+	(*SubmitRequest)(nil),             // 3: sched.v1.SubmitRequest
+	(*SubmitResponse)(nil),            // 4: sched.v1.SubmitResponse
+	(*CheckRequest)(nil),              // 5: sched.v1.CheckRequest
+	(*CheckResponse)(nil),             // 6: sched.v1.CheckResponse
+	(*Match)(nil),                     // 7: sched.v1.Match
+	(*GetJobRequest)(nil),             // 8: sched.v1.GetJobRequest
+	(*GetJobResponse)(nil),            // 9: sched.v1.GetJobResponse
+	(*ListJobsRequest)(nil),           // 10: sched.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),          // 11: sched.v1.ListJobsResponse
+	(*CancelJobRequest)(nil),          // 12: sched.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),         // 13: sched.v1.CancelJobResponse
+	(*HoldJobRequest)(nil),            // 14: sched.v1.HoldJobRequest
+	(*HoldJobResponse)(nil),           // 15: sched.v1.HoldJobResponse
+	(*LogPosition)(nil),               // 16: sched.v1.LogPosition
+	(*StreamLogsRequest)(nil),         // 17: sched.v1.StreamLogsRequest
+	(*StreamLogsResponse)(nil),        // 18: sched.v1.StreamLogsResponse
+	(*ExecRequest)(nil),               // 19: sched.v1.ExecRequest
+	(*ExecOpen)(nil),                  // 20: sched.v1.ExecOpen
+	(*TerminalSize)(nil),              // 21: sched.v1.TerminalSize
+	(*ExecResponse)(nil),              // 22: sched.v1.ExecResponse
+	(*ListNodesRequest)(nil),          // 23: sched.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),         // 24: sched.v1.ListNodesResponse
+	(*DrainNodeRequest)(nil),          // 25: sched.v1.DrainNodeRequest
+	(*DrainNodeResponse)(nil),         // 26: sched.v1.DrainNodeResponse
+	(*RemoveNodeRequest)(nil),         // 27: sched.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),        // 28: sched.v1.RemoveNodeResponse
+	(*LabelNodeRequest)(nil),          // 29: sched.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),         // 30: sched.v1.LabelNodeResponse
+	(*QualifyNodeRequest)(nil),        // 31: sched.v1.QualifyNodeRequest
+	(*QualifyNodeResponse)(nil),       // 32: sched.v1.QualifyNodeResponse
+	(*AfflictDeviceRequest)(nil),      // 33: sched.v1.AfflictDeviceRequest
+	(*AfflictDeviceResponse)(nil),     // 34: sched.v1.AfflictDeviceResponse
+	(*ListEvidenceRequest)(nil),       // 35: sched.v1.ListEvidenceRequest
+	(*ListEvidenceResponse)(nil),      // 36: sched.v1.ListEvidenceResponse
+	(*Token)(nil),                     // 37: sched.v1.Token
+	(*CreateTokenRequest)(nil),        // 38: sched.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),       // 39: sched.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),         // 40: sched.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),        // 41: sched.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),        // 42: sched.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),       // 43: sched.v1.RevokeTokenResponse
+	(*Member)(nil),                    // 44: sched.v1.Member
+	(*ListMembersRequest)(nil),        // 45: sched.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),       // 46: sched.v1.ListMembersResponse
+	(*RemoveMemberRequest)(nil),       // 47: sched.v1.RemoveMemberRequest
+	(*RemoveMemberResponse)(nil),      // 48: sched.v1.RemoveMemberResponse
+	(*Settings)(nil),                  // 49: sched.v1.Settings
+	(*ConfigureRequest)(nil),          // 50: sched.v1.ConfigureRequest
+	(*ConfigureResponse)(nil),         // 51: sched.v1.ConfigureResponse
+	(*AuditEntry)(nil),                // 52: sched.v1.AuditEntry
+	(*ListAuditRequest)(nil),          // 53: sched.v1.ListAuditRequest
+	(*ListAuditResponse)(nil),         // 54: sched.v1.ListAuditResponse
+	nil,                               // 55: sched.v1.LabelNodeRequest.LabelsEntry
+	(*JobSpec)(nil),                   // 56: sched.v1.JobSpec
+	(*Refusal)(nil),                   // 57: sched.v1.Refusal
+	(*Demand)(nil),                    // 58: sched.v1.Demand
+	(*Supply)(nil),                    // 59: sched.v1.Supply
+	(*JobRef)(nil),                    // 60: sched.v1.JobRef
+	(JobState)(0),                     // 61: sched.v1.JobState
+	(*Job)(nil),                       // 62: sched.v1.Job
+	(*Node)(nil),                      // 63: sched.v1.Node
+	(Ailment)(0),                      // 64: sched.v1.Ailment
+	(*EvidenceRecord)(nil),            // 65: sched.v1.EvidenceRecord
+	(*timestamppb.Timestamp)(nil),     // 66: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),       // 67: google.protobuf.Duration
+	(*ExplainJobRequest)(nil),         // 68: sched.v1.ExplainJobRequest
+	(*ListQueuesRequest)(nil),         // 69: sched.v1.ListQueuesRequest
+	(*SetQueueRequest)(nil),           // 70: sched.v1.SetQueueRequest
+	(*RemoveQueueRequest)(nil),        // 71: sched.v1.RemoveQueueRequest
+	(*ListMaintenanceRequest)(nil),    // 72: sched.v1.ListMaintenanceRequest
+	(*SetMaintenanceRequest)(nil),     // 73: sched.v1.SetMaintenanceRequest
+	(*RemoveMaintenanceRequest)(nil),  // 74: sched.v1.RemoveMaintenanceRequest
+	(*GetUsageRequest)(nil),           // 75: sched.v1.GetUsageRequest
+	(*ExplainJobResponse)(nil),        // 76: sched.v1.ExplainJobResponse
+	(*ListQueuesResponse)(nil),        // 77: sched.v1.ListQueuesResponse
+	(*SetQueueResponse)(nil),          // 78: sched.v1.SetQueueResponse
+	(*RemoveQueueResponse)(nil),       // 79: sched.v1.RemoveQueueResponse
+	(*ListMaintenanceResponse)(nil),   // 80: sched.v1.ListMaintenanceResponse
+	(*SetMaintenanceResponse)(nil),    // 81: sched.v1.SetMaintenanceResponse
+	(*RemoveMaintenanceResponse)(nil), // 82: sched.v1.RemoveMaintenanceResponse
+	(*GetUsageResponse)(nil),          // 83: sched.v1.GetUsageResponse
 }
 var file_sched_v1_api_proto_depIdxs = []int32{
 	0,  // 0: sched.v1.WhoAmIResponse.role:type_name -> sched.v1.Role
-	53, // 1: sched.v1.SubmitRequest.spec:type_name -> sched.v1.JobSpec
-	54, // 2: sched.v1.SubmitResponse.refusal:type_name -> sched.v1.Refusal
-	54, // 3: sched.v1.SubmitResponse.doubt:type_name -> sched.v1.Refusal
-	53, // 4: sched.v1.CheckRequest.spec:type_name -> sched.v1.JobSpec
-	54, // 5: sched.v1.CheckResponse.refusal:type_name -> sched.v1.Refusal
+	56, // 1: sched.v1.SubmitRequest.spec:type_name -> sched.v1.JobSpec
+	57, // 2: sched.v1.SubmitResponse.refusal:type_name -> sched.v1.Refusal
+	57, // 3: sched.v1.SubmitResponse.doubt:type_name -> sched.v1.Refusal
+	56, // 4: sched.v1.CheckRequest.spec:type_name -> sched.v1.JobSpec
+	57, // 5: sched.v1.CheckResponse.refusal:type_name -> sched.v1.Refusal
 	7,  // 6: sched.v1.CheckResponse.matches:type_name -> sched.v1.Match
-	54, // 7: sched.v1.CheckResponse.doubt:type_name -> sched.v1.Refusal
-	55, // 8: sched.v1.Match.demands:type_name -> sched.v1.Demand
-	56, // 9: sched.v1.Match.supplies:type_name -> sched.v1.Supply
-	57, // 10: sched.v1.GetJobRequest.job:type_name -> sched.v1.JobRef
-	58, // 11: sched.v1.GetJobRequest.wait_for:type_name -> sched.v1.JobState
-	59, // 12: sched.v1.GetJobResponse.job:type_name -> sched.v1.Job
-	59, // 13: sched.v1.ListJobsResponse.jobs:type_name -> sched.v1.Job
-	57, // 14: sched.v1.CancelJobRequest.job:type_name -> sched.v1.JobRef
-	59, // 15: sched.v1.CancelJobResponse.job:type_name -> sched.v1.Job
-	59, // 16: sched.v1.HoldJobResponse.job:type_name -> sched.v1.Job
-	57, // 17: sched.v1.StreamLogsRequest.job:type_name -> sched.v1.JobRef
+	57, // 7: sched.v1.CheckResponse.doubt:type_name -> sched.v1.Refusal
+	58, // 8: sched.v1.Match.demands:type_name -> sched.v1.Demand
+	59, // 9: sched.v1.Match.supplies:type_name -> sched.v1.Supply
+	60, // 10: sched.v1.GetJobRequest.job:type_name -> sched.v1.JobRef
+	61, // 11: sched.v1.GetJobRequest.wait_for:type_name -> sched.v1.JobState
+	62, // 12: sched.v1.GetJobResponse.job:type_name -> sched.v1.Job
+	62, // 13: sched.v1.ListJobsResponse.jobs:type_name -> sched.v1.Job
+	60, // 14: sched.v1.CancelJobRequest.job:type_name -> sched.v1.JobRef
+	62, // 15: sched.v1.CancelJobResponse.job:type_name -> sched.v1.Job
+	62, // 16: sched.v1.HoldJobResponse.job:type_name -> sched.v1.Job
+	60, // 17: sched.v1.StreamLogsRequest.job:type_name -> sched.v1.JobRef
 	16, // 18: sched.v1.StreamLogsRequest.resume:type_name -> sched.v1.LogPosition
 	16, // 19: sched.v1.StreamLogsResponse.at:type_name -> sched.v1.LogPosition
 	20, // 20: sched.v1.ExecRequest.open:type_name -> sched.v1.ExecOpen
 	21, // 21: sched.v1.ExecRequest.size:type_name -> sched.v1.TerminalSize
-	57, // 22: sched.v1.ExecOpen.job:type_name -> sched.v1.JobRef
+	60, // 22: sched.v1.ExecOpen.job:type_name -> sched.v1.JobRef
 	21, // 23: sched.v1.ExecOpen.terminal:type_name -> sched.v1.TerminalSize
-	60, // 24: sched.v1.ListNodesResponse.nodes:type_name -> sched.v1.Node
-	60, // 25: sched.v1.DrainNodeResponse.node:type_name -> sched.v1.Node
-	61, // 26: sched.v1.AfflictDeviceRequest.ailment:type_name -> sched.v1.Ailment
-	57, // 27: sched.v1.ListEvidenceRequest.job:type_name -> sched.v1.JobRef
-	62, // 28: sched.v1.ListEvidenceResponse.records:type_name -> sched.v1.EvidenceRecord
-	0,  // 29: sched.v1.Token.role:type_name -> sched.v1.Role
-	63, // 30: sched.v1.Token.created_at:type_name -> google.protobuf.Timestamp
-	63, // 31: sched.v1.Token.expires_at:type_name -> google.protobuf.Timestamp
-	0,  // 32: sched.v1.CreateTokenRequest.role:type_name -> sched.v1.Role
-	64, // 33: sched.v1.CreateTokenRequest.lifetime:type_name -> google.protobuf.Duration
-	35, // 34: sched.v1.CreateTokenResponse.details:type_name -> sched.v1.Token
-	35, // 35: sched.v1.ListTokensResponse.tokens:type_name -> sched.v1.Token
-	42, // 36: sched.v1.ListMembersResponse.members:type_name -> sched.v1.Member
-	64, // 37: sched.v1.Settings.node_grace:type_name -> google.protobuf.Duration
-	64, // 38: sched.v1.Settings.retention:type_name -> google.protobuf.Duration
-	47, // 39: sched.v1.ConfigureRequest.change:type_name -> sched.v1.Settings
-	47, // 40: sched.v1.ConfigureResponse.settings:type_name -> sched.v1.Settings
-	63, // 41: sched.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
-	50, // 42: sched.v1.ListAuditResponse.entries:type_name -> sched.v1.AuditEntry
-	1,  // 43: sched.v1.Scheduler.WhoAmI:input_type -> sched.v1.WhoAmIRequest
-	3,  // 44: sched.v1.Scheduler.Submit:input_type -> sched.v1.SubmitRequest
-	5,  // 45: sched.v1.Scheduler.Check:input_type -> sched.v1.CheckRequest
-	8,  // 46: sched.v1.Scheduler.GetJob:input_type -> sched.v1.GetJobRequest
-	10, // 47: sched.v1.Scheduler.ListJobs:input_type -> sched.v1.ListJobsRequest
-	12, // 48: sched.v1.Scheduler.CancelJob:input_type -> sched.v1.CancelJobRequest
-	14, // 49: sched.v1.Scheduler.HoldJob:input_type -> sched.v1.HoldJobRequest
-	17, // 50: sched.v1.Scheduler.StreamLogs:input_type -> sched.v1.StreamLogsRequest
-	19, // 51: sched.v1.Scheduler.Exec:input_type -> sched.v1.ExecRequest
-	23, // 52: sched.v1.Scheduler.ListNodes:input_type -> sched.v1.ListNodesRequest
-	25, // 53: sched.v1.Scheduler.DrainNode:input_type -> sched.v1.DrainNodeRequest
-	27, // 54: sched.v1.Scheduler.RemoveNode:input_type -> sched.v1.RemoveNodeRequest
-	29, // 55: sched.v1.Scheduler.QualifyNode:input_type -> sched.v1.QualifyNodeRequest
-	31, // 56: sched.v1.Scheduler.AfflictDevice:input_type -> sched.v1.AfflictDeviceRequest
-	33, // 57: sched.v1.Scheduler.ListEvidence:input_type -> sched.v1.ListEvidenceRequest
-	36, // 58: sched.v1.Scheduler.CreateToken:input_type -> sched.v1.CreateTokenRequest
-	38, // 59: sched.v1.Scheduler.ListTokens:input_type -> sched.v1.ListTokensRequest
-	40, // 60: sched.v1.Scheduler.RevokeToken:input_type -> sched.v1.RevokeTokenRequest
-	43, // 61: sched.v1.Scheduler.ListMembers:input_type -> sched.v1.ListMembersRequest
-	45, // 62: sched.v1.Scheduler.RemoveMember:input_type -> sched.v1.RemoveMemberRequest
-	48, // 63: sched.v1.Scheduler.Configure:input_type -> sched.v1.ConfigureRequest
-	51, // 64: sched.v1.Scheduler.ListAudit:input_type -> sched.v1.ListAuditRequest
-	2,  // 65: sched.v1.Scheduler.WhoAmI:output_type -> sched.v1.WhoAmIResponse
-	4,  // 66: sched.v1.Scheduler.Submit:output_type -> sched.v1.SubmitResponse
-	6,  // 67: sched.v1.Scheduler.Check:output_type -> sched.v1.CheckResponse
-	9,  // 68: sched.v1.Scheduler.GetJob:output_type -> sched.v1.GetJobResponse
-	11, // 69: sched.v1.Scheduler.ListJobs:output_type -> sched.v1.ListJobsResponse
-	13, // 70: sched.v1.Scheduler.CancelJob:output_type -> sched.v1.CancelJobResponse
-	15, // 71: sched.v1.Scheduler.HoldJob:output_type -> sched.v1.HoldJobResponse
-	18, // 72: sched.v1.Scheduler.StreamLogs:output_type -> sched.v1.StreamLogsResponse
-	22, // 73: sched.v1.Scheduler.Exec:output_type -> sched.v1.ExecResponse
-	24, // 74: sched.v1.Scheduler.ListNodes:output_type -> sched.v1.ListNodesResponse
-	26, // 75: sched.v1.Scheduler.DrainNode:output_type -> sched.v1.DrainNodeResponse
-	28, // 76: sched.v1.Scheduler.RemoveNode:output_type -> sched.v1.RemoveNodeResponse
-	30, // 77: sched.v1.Scheduler.QualifyNode:output_type -> sched.v1.QualifyNodeResponse
-	32, // 78: sched.v1.Scheduler.AfflictDevice:output_type -> sched.v1.AfflictDeviceResponse
-	34, // 79: sched.v1.Scheduler.ListEvidence:output_type -> sched.v1.ListEvidenceResponse
-	37, // 80: sched.v1.Scheduler.CreateToken:output_type -> sched.v1.CreateTokenResponse
-	39, // 81: sched.v1.Scheduler.ListTokens:output_type -> sched.v1.ListTokensResponse
-	41, // 82: sched.v1.Scheduler.RevokeToken:output_type -> sched.v1.RevokeTokenResponse
-	44, // 83: sched.v1.Scheduler.ListMembers:output_type -> sched.v1.ListMembersResponse
-	46, // 84: sched.v1.Scheduler.RemoveMember:output_type -> sched.v1.RemoveMemberResponse
-	49, // 85: sched.v1.Scheduler.Configure:output_type -> sched.v1.ConfigureResponse
-	52, // 86: sched.v1.Scheduler.ListAudit:output_type -> sched.v1.ListAuditResponse
-	65, // [65:87] is the sub-list for method output_type
-	43, // [43:65] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	63, // 24: sched.v1.ListNodesResponse.nodes:type_name -> sched.v1.Node
+	63, // 25: sched.v1.DrainNodeResponse.node:type_name -> sched.v1.Node
+	55, // 26: sched.v1.LabelNodeRequest.labels:type_name -> sched.v1.LabelNodeRequest.LabelsEntry
+	63, // 27: sched.v1.LabelNodeResponse.node:type_name -> sched.v1.Node
+	64, // 28: sched.v1.AfflictDeviceRequest.ailment:type_name -> sched.v1.Ailment
+	60, // 29: sched.v1.ListEvidenceRequest.job:type_name -> sched.v1.JobRef
+	65, // 30: sched.v1.ListEvidenceResponse.records:type_name -> sched.v1.EvidenceRecord
+	0,  // 31: sched.v1.Token.role:type_name -> sched.v1.Role
+	66, // 32: sched.v1.Token.created_at:type_name -> google.protobuf.Timestamp
+	66, // 33: sched.v1.Token.expires_at:type_name -> google.protobuf.Timestamp
+	0,  // 34: sched.v1.CreateTokenRequest.role:type_name -> sched.v1.Role
+	67, // 35: sched.v1.CreateTokenRequest.lifetime:type_name -> google.protobuf.Duration
+	37, // 36: sched.v1.CreateTokenResponse.details:type_name -> sched.v1.Token
+	37, // 37: sched.v1.ListTokensResponse.tokens:type_name -> sched.v1.Token
+	44, // 38: sched.v1.ListMembersResponse.members:type_name -> sched.v1.Member
+	67, // 39: sched.v1.Settings.node_grace:type_name -> google.protobuf.Duration
+	67, // 40: sched.v1.Settings.retention:type_name -> google.protobuf.Duration
+	49, // 41: sched.v1.ConfigureRequest.change:type_name -> sched.v1.Settings
+	49, // 42: sched.v1.ConfigureResponse.settings:type_name -> sched.v1.Settings
+	66, // 43: sched.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
+	52, // 44: sched.v1.ListAuditResponse.entries:type_name -> sched.v1.AuditEntry
+	1,  // 45: sched.v1.Scheduler.WhoAmI:input_type -> sched.v1.WhoAmIRequest
+	3,  // 46: sched.v1.Scheduler.Submit:input_type -> sched.v1.SubmitRequest
+	5,  // 47: sched.v1.Scheduler.Check:input_type -> sched.v1.CheckRequest
+	8,  // 48: sched.v1.Scheduler.GetJob:input_type -> sched.v1.GetJobRequest
+	10, // 49: sched.v1.Scheduler.ListJobs:input_type -> sched.v1.ListJobsRequest
+	12, // 50: sched.v1.Scheduler.CancelJob:input_type -> sched.v1.CancelJobRequest
+	14, // 51: sched.v1.Scheduler.HoldJob:input_type -> sched.v1.HoldJobRequest
+	68, // 52: sched.v1.Scheduler.ExplainJob:input_type -> sched.v1.ExplainJobRequest
+	17, // 53: sched.v1.Scheduler.StreamLogs:input_type -> sched.v1.StreamLogsRequest
+	19, // 54: sched.v1.Scheduler.Exec:input_type -> sched.v1.ExecRequest
+	23, // 55: sched.v1.Scheduler.ListNodes:input_type -> sched.v1.ListNodesRequest
+	25, // 56: sched.v1.Scheduler.DrainNode:input_type -> sched.v1.DrainNodeRequest
+	27, // 57: sched.v1.Scheduler.RemoveNode:input_type -> sched.v1.RemoveNodeRequest
+	29, // 58: sched.v1.Scheduler.LabelNode:input_type -> sched.v1.LabelNodeRequest
+	69, // 59: sched.v1.Scheduler.ListQueues:input_type -> sched.v1.ListQueuesRequest
+	70, // 60: sched.v1.Scheduler.SetQueue:input_type -> sched.v1.SetQueueRequest
+	71, // 61: sched.v1.Scheduler.RemoveQueue:input_type -> sched.v1.RemoveQueueRequest
+	72, // 62: sched.v1.Scheduler.ListMaintenance:input_type -> sched.v1.ListMaintenanceRequest
+	73, // 63: sched.v1.Scheduler.SetMaintenance:input_type -> sched.v1.SetMaintenanceRequest
+	74, // 64: sched.v1.Scheduler.RemoveMaintenance:input_type -> sched.v1.RemoveMaintenanceRequest
+	75, // 65: sched.v1.Scheduler.GetUsage:input_type -> sched.v1.GetUsageRequest
+	31, // 66: sched.v1.Scheduler.QualifyNode:input_type -> sched.v1.QualifyNodeRequest
+	33, // 67: sched.v1.Scheduler.AfflictDevice:input_type -> sched.v1.AfflictDeviceRequest
+	35, // 68: sched.v1.Scheduler.ListEvidence:input_type -> sched.v1.ListEvidenceRequest
+	38, // 69: sched.v1.Scheduler.CreateToken:input_type -> sched.v1.CreateTokenRequest
+	40, // 70: sched.v1.Scheduler.ListTokens:input_type -> sched.v1.ListTokensRequest
+	42, // 71: sched.v1.Scheduler.RevokeToken:input_type -> sched.v1.RevokeTokenRequest
+	45, // 72: sched.v1.Scheduler.ListMembers:input_type -> sched.v1.ListMembersRequest
+	47, // 73: sched.v1.Scheduler.RemoveMember:input_type -> sched.v1.RemoveMemberRequest
+	50, // 74: sched.v1.Scheduler.Configure:input_type -> sched.v1.ConfigureRequest
+	53, // 75: sched.v1.Scheduler.ListAudit:input_type -> sched.v1.ListAuditRequest
+	2,  // 76: sched.v1.Scheduler.WhoAmI:output_type -> sched.v1.WhoAmIResponse
+	4,  // 77: sched.v1.Scheduler.Submit:output_type -> sched.v1.SubmitResponse
+	6,  // 78: sched.v1.Scheduler.Check:output_type -> sched.v1.CheckResponse
+	9,  // 79: sched.v1.Scheduler.GetJob:output_type -> sched.v1.GetJobResponse
+	11, // 80: sched.v1.Scheduler.ListJobs:output_type -> sched.v1.ListJobsResponse
+	13, // 81: sched.v1.Scheduler.CancelJob:output_type -> sched.v1.CancelJobResponse
+	15, // 82: sched.v1.Scheduler.HoldJob:output_type -> sched.v1.HoldJobResponse
+	76, // 83: sched.v1.Scheduler.ExplainJob:output_type -> sched.v1.ExplainJobResponse
+	18, // 84: sched.v1.Scheduler.StreamLogs:output_type -> sched.v1.StreamLogsResponse
+	22, // 85: sched.v1.Scheduler.Exec:output_type -> sched.v1.ExecResponse
+	24, // 86: sched.v1.Scheduler.ListNodes:output_type -> sched.v1.ListNodesResponse
+	26, // 87: sched.v1.Scheduler.DrainNode:output_type -> sched.v1.DrainNodeResponse
+	28, // 88: sched.v1.Scheduler.RemoveNode:output_type -> sched.v1.RemoveNodeResponse
+	30, // 89: sched.v1.Scheduler.LabelNode:output_type -> sched.v1.LabelNodeResponse
+	77, // 90: sched.v1.Scheduler.ListQueues:output_type -> sched.v1.ListQueuesResponse
+	78, // 91: sched.v1.Scheduler.SetQueue:output_type -> sched.v1.SetQueueResponse
+	79, // 92: sched.v1.Scheduler.RemoveQueue:output_type -> sched.v1.RemoveQueueResponse
+	80, // 93: sched.v1.Scheduler.ListMaintenance:output_type -> sched.v1.ListMaintenanceResponse
+	81, // 94: sched.v1.Scheduler.SetMaintenance:output_type -> sched.v1.SetMaintenanceResponse
+	82, // 95: sched.v1.Scheduler.RemoveMaintenance:output_type -> sched.v1.RemoveMaintenanceResponse
+	83, // 96: sched.v1.Scheduler.GetUsage:output_type -> sched.v1.GetUsageResponse
+	32, // 97: sched.v1.Scheduler.QualifyNode:output_type -> sched.v1.QualifyNodeResponse
+	34, // 98: sched.v1.Scheduler.AfflictDevice:output_type -> sched.v1.AfflictDeviceResponse
+	36, // 99: sched.v1.Scheduler.ListEvidence:output_type -> sched.v1.ListEvidenceResponse
+	39, // 100: sched.v1.Scheduler.CreateToken:output_type -> sched.v1.CreateTokenResponse
+	41, // 101: sched.v1.Scheduler.ListTokens:output_type -> sched.v1.ListTokensResponse
+	43, // 102: sched.v1.Scheduler.RevokeToken:output_type -> sched.v1.RevokeTokenResponse
+	46, // 103: sched.v1.Scheduler.ListMembers:output_type -> sched.v1.ListMembersResponse
+	48, // 104: sched.v1.Scheduler.RemoveMember:output_type -> sched.v1.RemoveMemberResponse
+	51, // 105: sched.v1.Scheduler.Configure:output_type -> sched.v1.ConfigureResponse
+	54, // 106: sched.v1.Scheduler.ListAudit:output_type -> sched.v1.ListAuditResponse
+	76, // [76:107] is the sub-list for method output_type
+	45, // [45:76] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_sched_v1_api_proto_init() }
@@ -3327,17 +3493,18 @@ func file_sched_v1_api_proto_init() {
 	file_sched_v1_evidence_proto_init()
 	file_sched_v1_job_proto_init()
 	file_sched_v1_node_proto_init()
+	file_sched_v1_queue_proto_init()
 	file_sched_v1_api_proto_msgTypes[15].OneofWrappers = []any{}
 	file_sched_v1_api_proto_msgTypes[16].OneofWrappers = []any{}
 	file_sched_v1_api_proto_msgTypes[21].OneofWrappers = []any{}
-	file_sched_v1_api_proto_msgTypes[46].OneofWrappers = []any{}
+	file_sched_v1_api_proto_msgTypes[48].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_v1_api_proto_rawDesc), len(file_sched_v1_api_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   52,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -224,6 +224,15 @@ type JobSpec struct {
 	CheckpointEvery *durationpb.Duration `protobuf:"bytes,35,opt,name=checkpoint_every,json=checkpointEvery,proto3" json:"checkpoint_every,omitempty"`
 	// The job holds its allocation for one exec, and ends with it.
 	Interactive bool `protobuf:"varint,36,opt,name=interactive,proto3" json:"interactive,omitempty"`
+	// Choices of nodes and cards, such as "gpu-07", "rack=a,b" or "model=*A100*".
+	Select  []string `protobuf:"bytes,40,rep,name=select,proto3" json:"select,omitempty"`
+	Exclude []string `protobuf:"bytes,41,rep,name=exclude,proto3" json:"exclude,omitempty"`
+	// A label that must have one value on all its nodes.
+	Same string `protobuf:"bytes,42,opt,name=same,proto3" json:"same,omitempty"`
+	// Labels of which it should span few values, the widest first. Default "switch", "rack".
+	Near []string `protobuf:"bytes,43,rep,name=near,proto3" json:"near,omitempty"`
+	// Its cards may be of several models.
+	Mixed bool `protobuf:"varint,44,opt,name=mixed,proto3" json:"mixed,omitempty"`
 	// Alternatives that refuse nothing. Placement prefers nodes that meet one,
 	// and the submitter is warned of those that meet none.
 	Preferred []*Alternative `protobuf:"bytes,60,rep,name=preferred,proto3" json:"preferred,omitempty"`
@@ -513,6 +522,41 @@ func (x *JobSpec) GetCheckpointEvery() *durationpb.Duration {
 func (x *JobSpec) GetInteractive() bool {
 	if x != nil {
 		return x.Interactive
+	}
+	return false
+}
+
+func (x *JobSpec) GetSelect() []string {
+	if x != nil {
+		return x.Select
+	}
+	return nil
+}
+
+func (x *JobSpec) GetExclude() []string {
+	if x != nil {
+		return x.Exclude
+	}
+	return nil
+}
+
+func (x *JobSpec) GetSame() string {
+	if x != nil {
+		return x.Same
+	}
+	return ""
+}
+
+func (x *JobSpec) GetNear() []string {
+	if x != nil {
+		return x.Near
+	}
+	return nil
+}
+
+func (x *JobSpec) GetMixed() bool {
+	if x != nil {
+		return x.Mixed
 	}
 	return false
 }
@@ -1630,7 +1674,7 @@ var File_sched_v1_job_proto protoreflect.FileDescriptor
 
 const file_sched_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12sched/v1/job.proto\x12\bsched.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sched/v1/contract.proto\"\xb1\v\n" +
+	"\x12sched/v1/job.proto\x12\bsched.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17sched/v1/contract.proto\"\xa1\f\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\abackend\x18\x02 \x01(\tR\abackend\x12\x18\n" +
@@ -1672,7 +1716,12 @@ const file_sched_v1_job_proto_rawDesc = "" +
 	"\x05image\x18! \x01(\tR\x05image\x12\"\n" +
 	"\rcards_by_uuid\x18\" \x01(\bR\vcardsByUuid\x12D\n" +
 	"\x10checkpoint_every\x18# \x01(\v2\x19.google.protobuf.DurationR\x0fcheckpointEvery\x12 \n" +
-	"\vinteractive\x18$ \x01(\bR\vinteractive\x123\n" +
+	"\vinteractive\x18$ \x01(\bR\vinteractive\x12\x16\n" +
+	"\x06select\x18( \x03(\tR\x06select\x12\x18\n" +
+	"\aexclude\x18) \x03(\tR\aexclude\x12\x12\n" +
+	"\x04same\x18* \x01(\tR\x04same\x12\x12\n" +
+	"\x04near\x18+ \x03(\tR\x04near\x12\x14\n" +
+	"\x05mixed\x18, \x01(\bR\x05mixed\x123\n" +
 	"\tpreferred\x18< \x03(\v2\x15.sched.v1.AlternativeR\tpreferred\x12\x1d\n" +
 	"\n" +
 	"no_inspect\x18= \x01(\bR\tnoInspect\x12,\n" +

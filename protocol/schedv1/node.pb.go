@@ -379,7 +379,8 @@ type Node struct {
 	// A check that the host failed, where the cap on automatic drains keeps it in service.
 	Warning string `protobuf:"bytes,16,opt,name=warning,proto3" json:"warning,omitempty"`
 	// Devices that it used to have, with their ids and faults alone.
-	Missing       []*Device `protobuf:"bytes,17,rep,name=missing,proto3" json:"missing,omitempty"`
+	Missing       []*Device         `protobuf:"bytes,17,rep,name=missing,proto3" json:"missing,omitempty"`
+	Labels        map[string]string `protobuf:"bytes,20,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -533,6 +534,13 @@ func (x *Node) GetMissing() []*Device {
 	return nil
 }
 
+func (x *Node) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 var File_sched_v1_node_proto protoreflect.FileDescriptor
 
 const file_sched_v1_node_proto_rawDesc = "" +
@@ -565,7 +573,7 @@ const file_sched_v1_node_proto_rawDesc = "" +
 	"\x04Link\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1a\n" +
-	"\bstrength\x18\x03 \x01(\rR\bstrength\"\xcc\x04\n" +
+	"\bstrength\x18\x03 \x01(\rR\bstrength\"\xbb\x05\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.sched.v1.NodeStateR\x05state\x12\x16\n" +
@@ -588,7 +596,11 @@ const file_sched_v1_node_proto_rawDesc = "" +
 	"qualifying\x18\x0f \x01(\tR\n" +
 	"qualifying\x12\x18\n" +
 	"\awarning\x18\x10 \x01(\tR\awarning\x12*\n" +
-	"\amissing\x18\x11 \x03(\v2\x10.sched.v1.DeviceR\amissing*\x83\x01\n" +
+	"\amissing\x18\x11 \x03(\v2\x10.sched.v1.DeviceR\amissing\x122\n" +
+	"\x06labels\x18\x14 \x03(\v2\x1a.sched.v1.Node.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\x83\x01\n" +
 	"\tNodeState\x12\x1a\n" +
 	"\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NODE_STATE_READY\x10\x01\x12\x17\n" +
@@ -609,32 +621,34 @@ func file_sched_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_sched_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sched_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_sched_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_sched_v1_node_proto_goTypes = []any{
 	(NodeState)(0),                // 0: sched.v1.NodeState
 	(*Device)(nil),                // 1: sched.v1.Device
 	(*Counted)(nil),               // 2: sched.v1.Counted
 	(*Link)(nil),                  // 3: sched.v1.Link
 	(*Node)(nil),                  // 4: sched.v1.Node
-	(*Supply)(nil),                // 5: sched.v1.Supply
-	(Ailment)(0),                  // 6: sched.v1.Ailment
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	nil,                           // 5: sched.v1.Node.LabelsEntry
+	(*Supply)(nil),                // 6: sched.v1.Supply
+	(Ailment)(0),                  // 7: sched.v1.Ailment
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
 }
 var file_sched_v1_node_proto_depIdxs = []int32{
-	5, // 0: sched.v1.Device.supplies:type_name -> sched.v1.Supply
-	3, // 1: sched.v1.Device.links:type_name -> sched.v1.Link
-	2, // 2: sched.v1.Device.capacities:type_name -> sched.v1.Counted
-	6, // 3: sched.v1.Device.ailment:type_name -> sched.v1.Ailment
-	0, // 4: sched.v1.Node.state:type_name -> sched.v1.NodeState
-	1, // 5: sched.v1.Node.devices:type_name -> sched.v1.Device
-	5, // 6: sched.v1.Node.supplies:type_name -> sched.v1.Supply
-	7, // 7: sched.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
-	1, // 8: sched.v1.Node.missing:type_name -> sched.v1.Device
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	6,  // 0: sched.v1.Device.supplies:type_name -> sched.v1.Supply
+	3,  // 1: sched.v1.Device.links:type_name -> sched.v1.Link
+	2,  // 2: sched.v1.Device.capacities:type_name -> sched.v1.Counted
+	7,  // 3: sched.v1.Device.ailment:type_name -> sched.v1.Ailment
+	0,  // 4: sched.v1.Node.state:type_name -> sched.v1.NodeState
+	1,  // 5: sched.v1.Node.devices:type_name -> sched.v1.Device
+	6,  // 6: sched.v1.Node.supplies:type_name -> sched.v1.Supply
+	8,  // 7: sched.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
+	1,  // 8: sched.v1.Node.missing:type_name -> sched.v1.Device
+	5,  // 9: sched.v1.Node.labels:type_name -> sched.v1.Node.LabelsEntry
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_sched_v1_node_proto_init() }
@@ -650,7 +664,7 @@ func file_sched_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_v1_node_proto_rawDesc), len(file_sched_v1_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -47,6 +47,8 @@ const (
 	SchedulerCancelJobProcedure = "/sched.v1.Scheduler/CancelJob"
 	// SchedulerHoldJobProcedure is the fully-qualified name of the Scheduler's HoldJob RPC.
 	SchedulerHoldJobProcedure = "/sched.v1.Scheduler/HoldJob"
+	// SchedulerExplainJobProcedure is the fully-qualified name of the Scheduler's ExplainJob RPC.
+	SchedulerExplainJobProcedure = "/sched.v1.Scheduler/ExplainJob"
 	// SchedulerStreamLogsProcedure is the fully-qualified name of the Scheduler's StreamLogs RPC.
 	SchedulerStreamLogsProcedure = "/sched.v1.Scheduler/StreamLogs"
 	// SchedulerExecProcedure is the fully-qualified name of the Scheduler's Exec RPC.
@@ -57,6 +59,25 @@ const (
 	SchedulerDrainNodeProcedure = "/sched.v1.Scheduler/DrainNode"
 	// SchedulerRemoveNodeProcedure is the fully-qualified name of the Scheduler's RemoveNode RPC.
 	SchedulerRemoveNodeProcedure = "/sched.v1.Scheduler/RemoveNode"
+	// SchedulerLabelNodeProcedure is the fully-qualified name of the Scheduler's LabelNode RPC.
+	SchedulerLabelNodeProcedure = "/sched.v1.Scheduler/LabelNode"
+	// SchedulerListQueuesProcedure is the fully-qualified name of the Scheduler's ListQueues RPC.
+	SchedulerListQueuesProcedure = "/sched.v1.Scheduler/ListQueues"
+	// SchedulerSetQueueProcedure is the fully-qualified name of the Scheduler's SetQueue RPC.
+	SchedulerSetQueueProcedure = "/sched.v1.Scheduler/SetQueue"
+	// SchedulerRemoveQueueProcedure is the fully-qualified name of the Scheduler's RemoveQueue RPC.
+	SchedulerRemoveQueueProcedure = "/sched.v1.Scheduler/RemoveQueue"
+	// SchedulerListMaintenanceProcedure is the fully-qualified name of the Scheduler's ListMaintenance
+	// RPC.
+	SchedulerListMaintenanceProcedure = "/sched.v1.Scheduler/ListMaintenance"
+	// SchedulerSetMaintenanceProcedure is the fully-qualified name of the Scheduler's SetMaintenance
+	// RPC.
+	SchedulerSetMaintenanceProcedure = "/sched.v1.Scheduler/SetMaintenance"
+	// SchedulerRemoveMaintenanceProcedure is the fully-qualified name of the Scheduler's
+	// RemoveMaintenance RPC.
+	SchedulerRemoveMaintenanceProcedure = "/sched.v1.Scheduler/RemoveMaintenance"
+	// SchedulerGetUsageProcedure is the fully-qualified name of the Scheduler's GetUsage RPC.
+	SchedulerGetUsageProcedure = "/sched.v1.Scheduler/GetUsage"
 	// SchedulerQualifyNodeProcedure is the fully-qualified name of the Scheduler's QualifyNode RPC.
 	SchedulerQualifyNodeProcedure = "/sched.v1.Scheduler/QualifyNode"
 	// SchedulerAfflictDeviceProcedure is the fully-qualified name of the Scheduler's AfflictDevice RPC.
@@ -89,12 +110,22 @@ type SchedulerClient interface {
 	ListJobs(context.Context, *schedv1.ListJobsRequest) (*schedv1.ListJobsResponse, error)
 	CancelJob(context.Context, *schedv1.CancelJobRequest) (*schedv1.CancelJobResponse, error)
 	HoldJob(context.Context, *schedv1.HoldJobRequest) (*schedv1.HoldJobResponse, error)
+	ExplainJob(context.Context, *schedv1.ExplainJobRequest) (*schedv1.ExplainJobResponse, error)
 	StreamLogs(context.Context, *schedv1.StreamLogsRequest) (*connect.ServerStreamForClient[schedv1.StreamLogsResponse], error)
 	// The first frame opens it; the last one back has the exit code.
 	Exec(context.Context) (*connect.BidiStreamForClientSimple[schedv1.ExecRequest, schedv1.ExecResponse], error)
 	ListNodes(context.Context, *schedv1.ListNodesRequest) (*schedv1.ListNodesResponse, error)
 	DrainNode(context.Context, *schedv1.DrainNodeRequest) (*schedv1.DrainNodeResponse, error)
 	RemoveNode(context.Context, *schedv1.RemoveNodeRequest) (*schedv1.RemoveNodeResponse, error)
+	LabelNode(context.Context, *schedv1.LabelNodeRequest) (*schedv1.LabelNodeResponse, error)
+	ListQueues(context.Context, *schedv1.ListQueuesRequest) (*schedv1.ListQueuesResponse, error)
+	// Makes a queue, or changes one.
+	SetQueue(context.Context, *schedv1.SetQueueRequest) (*schedv1.SetQueueResponse, error)
+	RemoveQueue(context.Context, *schedv1.RemoveQueueRequest) (*schedv1.RemoveQueueResponse, error)
+	ListMaintenance(context.Context, *schedv1.ListMaintenanceRequest) (*schedv1.ListMaintenanceResponse, error)
+	SetMaintenance(context.Context, *schedv1.SetMaintenanceRequest) (*schedv1.SetMaintenanceResponse, error)
+	RemoveMaintenance(context.Context, *schedv1.RemoveMaintenanceRequest) (*schedv1.RemoveMaintenanceResponse, error)
+	GetUsage(context.Context, *schedv1.GetUsageRequest) (*schedv1.GetUsageResponse, error)
 	// Answers at once. Nodes and devices show "qualifying" until they have been checked.
 	QualifyNode(context.Context, *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error)
 	AfflictDevice(context.Context, *schedv1.AfflictDeviceRequest) (*schedv1.AfflictDeviceResponse, error)
@@ -162,6 +193,12 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("HoldJob")),
 			connect.WithClientOptions(opts...),
 		),
+		explainJob: connect.NewClient[schedv1.ExplainJobRequest, schedv1.ExplainJobResponse](
+			httpClient,
+			baseURL+SchedulerExplainJobProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ExplainJob")),
+			connect.WithClientOptions(opts...),
+		),
 		streamLogs: connect.NewClient[schedv1.StreamLogsRequest, schedv1.StreamLogsResponse](
 			httpClient,
 			baseURL+SchedulerStreamLogsProcedure,
@@ -190,6 +227,54 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			httpClient,
 			baseURL+SchedulerRemoveNodeProcedure,
 			connect.WithSchema(schedulerMethods.ByName("RemoveNode")),
+			connect.WithClientOptions(opts...),
+		),
+		labelNode: connect.NewClient[schedv1.LabelNodeRequest, schedv1.LabelNodeResponse](
+			httpClient,
+			baseURL+SchedulerLabelNodeProcedure,
+			connect.WithSchema(schedulerMethods.ByName("LabelNode")),
+			connect.WithClientOptions(opts...),
+		),
+		listQueues: connect.NewClient[schedv1.ListQueuesRequest, schedv1.ListQueuesResponse](
+			httpClient,
+			baseURL+SchedulerListQueuesProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ListQueues")),
+			connect.WithClientOptions(opts...),
+		),
+		setQueue: connect.NewClient[schedv1.SetQueueRequest, schedv1.SetQueueResponse](
+			httpClient,
+			baseURL+SchedulerSetQueueProcedure,
+			connect.WithSchema(schedulerMethods.ByName("SetQueue")),
+			connect.WithClientOptions(opts...),
+		),
+		removeQueue: connect.NewClient[schedv1.RemoveQueueRequest, schedv1.RemoveQueueResponse](
+			httpClient,
+			baseURL+SchedulerRemoveQueueProcedure,
+			connect.WithSchema(schedulerMethods.ByName("RemoveQueue")),
+			connect.WithClientOptions(opts...),
+		),
+		listMaintenance: connect.NewClient[schedv1.ListMaintenanceRequest, schedv1.ListMaintenanceResponse](
+			httpClient,
+			baseURL+SchedulerListMaintenanceProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ListMaintenance")),
+			connect.WithClientOptions(opts...),
+		),
+		setMaintenance: connect.NewClient[schedv1.SetMaintenanceRequest, schedv1.SetMaintenanceResponse](
+			httpClient,
+			baseURL+SchedulerSetMaintenanceProcedure,
+			connect.WithSchema(schedulerMethods.ByName("SetMaintenance")),
+			connect.WithClientOptions(opts...),
+		),
+		removeMaintenance: connect.NewClient[schedv1.RemoveMaintenanceRequest, schedv1.RemoveMaintenanceResponse](
+			httpClient,
+			baseURL+SchedulerRemoveMaintenanceProcedure,
+			connect.WithSchema(schedulerMethods.ByName("RemoveMaintenance")),
+			connect.WithClientOptions(opts...),
+		),
+		getUsage: connect.NewClient[schedv1.GetUsageRequest, schedv1.GetUsageResponse](
+			httpClient,
+			baseURL+SchedulerGetUsageProcedure,
+			connect.WithSchema(schedulerMethods.ByName("GetUsage")),
 			connect.WithClientOptions(opts...),
 		),
 		qualifyNode: connect.NewClient[schedv1.QualifyNodeRequest, schedv1.QualifyNodeResponse](
@@ -257,28 +342,37 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 
 // schedulerClient implements SchedulerClient.
 type schedulerClient struct {
-	whoAmI        *connect.Client[schedv1.WhoAmIRequest, schedv1.WhoAmIResponse]
-	submit        *connect.Client[schedv1.SubmitRequest, schedv1.SubmitResponse]
-	check         *connect.Client[schedv1.CheckRequest, schedv1.CheckResponse]
-	getJob        *connect.Client[schedv1.GetJobRequest, schedv1.GetJobResponse]
-	listJobs      *connect.Client[schedv1.ListJobsRequest, schedv1.ListJobsResponse]
-	cancelJob     *connect.Client[schedv1.CancelJobRequest, schedv1.CancelJobResponse]
-	holdJob       *connect.Client[schedv1.HoldJobRequest, schedv1.HoldJobResponse]
-	streamLogs    *connect.Client[schedv1.StreamLogsRequest, schedv1.StreamLogsResponse]
-	exec          *connect.Client[schedv1.ExecRequest, schedv1.ExecResponse]
-	listNodes     *connect.Client[schedv1.ListNodesRequest, schedv1.ListNodesResponse]
-	drainNode     *connect.Client[schedv1.DrainNodeRequest, schedv1.DrainNodeResponse]
-	removeNode    *connect.Client[schedv1.RemoveNodeRequest, schedv1.RemoveNodeResponse]
-	qualifyNode   *connect.Client[schedv1.QualifyNodeRequest, schedv1.QualifyNodeResponse]
-	afflictDevice *connect.Client[schedv1.AfflictDeviceRequest, schedv1.AfflictDeviceResponse]
-	listEvidence  *connect.Client[schedv1.ListEvidenceRequest, schedv1.ListEvidenceResponse]
-	createToken   *connect.Client[schedv1.CreateTokenRequest, schedv1.CreateTokenResponse]
-	listTokens    *connect.Client[schedv1.ListTokensRequest, schedv1.ListTokensResponse]
-	revokeToken   *connect.Client[schedv1.RevokeTokenRequest, schedv1.RevokeTokenResponse]
-	listMembers   *connect.Client[schedv1.ListMembersRequest, schedv1.ListMembersResponse]
-	removeMember  *connect.Client[schedv1.RemoveMemberRequest, schedv1.RemoveMemberResponse]
-	configure     *connect.Client[schedv1.ConfigureRequest, schedv1.ConfigureResponse]
-	listAudit     *connect.Client[schedv1.ListAuditRequest, schedv1.ListAuditResponse]
+	whoAmI            *connect.Client[schedv1.WhoAmIRequest, schedv1.WhoAmIResponse]
+	submit            *connect.Client[schedv1.SubmitRequest, schedv1.SubmitResponse]
+	check             *connect.Client[schedv1.CheckRequest, schedv1.CheckResponse]
+	getJob            *connect.Client[schedv1.GetJobRequest, schedv1.GetJobResponse]
+	listJobs          *connect.Client[schedv1.ListJobsRequest, schedv1.ListJobsResponse]
+	cancelJob         *connect.Client[schedv1.CancelJobRequest, schedv1.CancelJobResponse]
+	holdJob           *connect.Client[schedv1.HoldJobRequest, schedv1.HoldJobResponse]
+	explainJob        *connect.Client[schedv1.ExplainJobRequest, schedv1.ExplainJobResponse]
+	streamLogs        *connect.Client[schedv1.StreamLogsRequest, schedv1.StreamLogsResponse]
+	exec              *connect.Client[schedv1.ExecRequest, schedv1.ExecResponse]
+	listNodes         *connect.Client[schedv1.ListNodesRequest, schedv1.ListNodesResponse]
+	drainNode         *connect.Client[schedv1.DrainNodeRequest, schedv1.DrainNodeResponse]
+	removeNode        *connect.Client[schedv1.RemoveNodeRequest, schedv1.RemoveNodeResponse]
+	labelNode         *connect.Client[schedv1.LabelNodeRequest, schedv1.LabelNodeResponse]
+	listQueues        *connect.Client[schedv1.ListQueuesRequest, schedv1.ListQueuesResponse]
+	setQueue          *connect.Client[schedv1.SetQueueRequest, schedv1.SetQueueResponse]
+	removeQueue       *connect.Client[schedv1.RemoveQueueRequest, schedv1.RemoveQueueResponse]
+	listMaintenance   *connect.Client[schedv1.ListMaintenanceRequest, schedv1.ListMaintenanceResponse]
+	setMaintenance    *connect.Client[schedv1.SetMaintenanceRequest, schedv1.SetMaintenanceResponse]
+	removeMaintenance *connect.Client[schedv1.RemoveMaintenanceRequest, schedv1.RemoveMaintenanceResponse]
+	getUsage          *connect.Client[schedv1.GetUsageRequest, schedv1.GetUsageResponse]
+	qualifyNode       *connect.Client[schedv1.QualifyNodeRequest, schedv1.QualifyNodeResponse]
+	afflictDevice     *connect.Client[schedv1.AfflictDeviceRequest, schedv1.AfflictDeviceResponse]
+	listEvidence      *connect.Client[schedv1.ListEvidenceRequest, schedv1.ListEvidenceResponse]
+	createToken       *connect.Client[schedv1.CreateTokenRequest, schedv1.CreateTokenResponse]
+	listTokens        *connect.Client[schedv1.ListTokensRequest, schedv1.ListTokensResponse]
+	revokeToken       *connect.Client[schedv1.RevokeTokenRequest, schedv1.RevokeTokenResponse]
+	listMembers       *connect.Client[schedv1.ListMembersRequest, schedv1.ListMembersResponse]
+	removeMember      *connect.Client[schedv1.RemoveMemberRequest, schedv1.RemoveMemberResponse]
+	configure         *connect.Client[schedv1.ConfigureRequest, schedv1.ConfigureResponse]
+	listAudit         *connect.Client[schedv1.ListAuditRequest, schedv1.ListAuditResponse]
 }
 
 // WhoAmI calls sched.v1.Scheduler.WhoAmI.
@@ -344,6 +438,15 @@ func (c *schedulerClient) HoldJob(ctx context.Context, req *schedv1.HoldJobReque
 	return nil, err
 }
 
+// ExplainJob calls sched.v1.Scheduler.ExplainJob.
+func (c *schedulerClient) ExplainJob(ctx context.Context, req *schedv1.ExplainJobRequest) (*schedv1.ExplainJobResponse, error) {
+	response, err := c.explainJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // StreamLogs calls sched.v1.Scheduler.StreamLogs.
 func (c *schedulerClient) StreamLogs(ctx context.Context, req *schedv1.StreamLogsRequest) (*connect.ServerStreamForClient[schedv1.StreamLogsResponse], error) {
 	return c.streamLogs.CallServerStream(ctx, connect.NewRequest(req))
@@ -375,6 +478,78 @@ func (c *schedulerClient) DrainNode(ctx context.Context, req *schedv1.DrainNodeR
 // RemoveNode calls sched.v1.Scheduler.RemoveNode.
 func (c *schedulerClient) RemoveNode(ctx context.Context, req *schedv1.RemoveNodeRequest) (*schedv1.RemoveNodeResponse, error) {
 	response, err := c.removeNode.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// LabelNode calls sched.v1.Scheduler.LabelNode.
+func (c *schedulerClient) LabelNode(ctx context.Context, req *schedv1.LabelNodeRequest) (*schedv1.LabelNodeResponse, error) {
+	response, err := c.labelNode.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListQueues calls sched.v1.Scheduler.ListQueues.
+func (c *schedulerClient) ListQueues(ctx context.Context, req *schedv1.ListQueuesRequest) (*schedv1.ListQueuesResponse, error) {
+	response, err := c.listQueues.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SetQueue calls sched.v1.Scheduler.SetQueue.
+func (c *schedulerClient) SetQueue(ctx context.Context, req *schedv1.SetQueueRequest) (*schedv1.SetQueueResponse, error) {
+	response, err := c.setQueue.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RemoveQueue calls sched.v1.Scheduler.RemoveQueue.
+func (c *schedulerClient) RemoveQueue(ctx context.Context, req *schedv1.RemoveQueueRequest) (*schedv1.RemoveQueueResponse, error) {
+	response, err := c.removeQueue.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListMaintenance calls sched.v1.Scheduler.ListMaintenance.
+func (c *schedulerClient) ListMaintenance(ctx context.Context, req *schedv1.ListMaintenanceRequest) (*schedv1.ListMaintenanceResponse, error) {
+	response, err := c.listMaintenance.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SetMaintenance calls sched.v1.Scheduler.SetMaintenance.
+func (c *schedulerClient) SetMaintenance(ctx context.Context, req *schedv1.SetMaintenanceRequest) (*schedv1.SetMaintenanceResponse, error) {
+	response, err := c.setMaintenance.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RemoveMaintenance calls sched.v1.Scheduler.RemoveMaintenance.
+func (c *schedulerClient) RemoveMaintenance(ctx context.Context, req *schedv1.RemoveMaintenanceRequest) (*schedv1.RemoveMaintenanceResponse, error) {
+	response, err := c.removeMaintenance.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetUsage calls sched.v1.Scheduler.GetUsage.
+func (c *schedulerClient) GetUsage(ctx context.Context, req *schedv1.GetUsageRequest) (*schedv1.GetUsageResponse, error) {
+	response, err := c.getUsage.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -481,12 +656,22 @@ type SchedulerHandler interface {
 	ListJobs(context.Context, *schedv1.ListJobsRequest) (*schedv1.ListJobsResponse, error)
 	CancelJob(context.Context, *schedv1.CancelJobRequest) (*schedv1.CancelJobResponse, error)
 	HoldJob(context.Context, *schedv1.HoldJobRequest) (*schedv1.HoldJobResponse, error)
+	ExplainJob(context.Context, *schedv1.ExplainJobRequest) (*schedv1.ExplainJobResponse, error)
 	StreamLogs(context.Context, *schedv1.StreamLogsRequest, *connect.ServerStream[schedv1.StreamLogsResponse]) error
 	// The first frame opens it; the last one back has the exit code.
 	Exec(context.Context, *connect.BidiStream[schedv1.ExecRequest, schedv1.ExecResponse]) error
 	ListNodes(context.Context, *schedv1.ListNodesRequest) (*schedv1.ListNodesResponse, error)
 	DrainNode(context.Context, *schedv1.DrainNodeRequest) (*schedv1.DrainNodeResponse, error)
 	RemoveNode(context.Context, *schedv1.RemoveNodeRequest) (*schedv1.RemoveNodeResponse, error)
+	LabelNode(context.Context, *schedv1.LabelNodeRequest) (*schedv1.LabelNodeResponse, error)
+	ListQueues(context.Context, *schedv1.ListQueuesRequest) (*schedv1.ListQueuesResponse, error)
+	// Makes a queue, or changes one.
+	SetQueue(context.Context, *schedv1.SetQueueRequest) (*schedv1.SetQueueResponse, error)
+	RemoveQueue(context.Context, *schedv1.RemoveQueueRequest) (*schedv1.RemoveQueueResponse, error)
+	ListMaintenance(context.Context, *schedv1.ListMaintenanceRequest) (*schedv1.ListMaintenanceResponse, error)
+	SetMaintenance(context.Context, *schedv1.SetMaintenanceRequest) (*schedv1.SetMaintenanceResponse, error)
+	RemoveMaintenance(context.Context, *schedv1.RemoveMaintenanceRequest) (*schedv1.RemoveMaintenanceResponse, error)
+	GetUsage(context.Context, *schedv1.GetUsageRequest) (*schedv1.GetUsageResponse, error)
 	// Answers at once. Nodes and devices show "qualifying" until they have been checked.
 	QualifyNode(context.Context, *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error)
 	AfflictDevice(context.Context, *schedv1.AfflictDeviceRequest) (*schedv1.AfflictDeviceResponse, error)
@@ -550,6 +735,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("HoldJob")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerExplainJobHandler := connect.NewUnaryHandlerSimple(
+		SchedulerExplainJobProcedure,
+		svc.ExplainJob,
+		connect.WithSchema(schedulerMethods.ByName("ExplainJob")),
+		connect.WithHandlerOptions(opts...),
+	)
 	schedulerStreamLogsHandler := connect.NewServerStreamHandlerSimple(
 		SchedulerStreamLogsProcedure,
 		svc.StreamLogs,
@@ -578,6 +769,54 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		SchedulerRemoveNodeProcedure,
 		svc.RemoveNode,
 		connect.WithSchema(schedulerMethods.ByName("RemoveNode")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerLabelNodeHandler := connect.NewUnaryHandlerSimple(
+		SchedulerLabelNodeProcedure,
+		svc.LabelNode,
+		connect.WithSchema(schedulerMethods.ByName("LabelNode")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerListQueuesHandler := connect.NewUnaryHandlerSimple(
+		SchedulerListQueuesProcedure,
+		svc.ListQueues,
+		connect.WithSchema(schedulerMethods.ByName("ListQueues")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerSetQueueHandler := connect.NewUnaryHandlerSimple(
+		SchedulerSetQueueProcedure,
+		svc.SetQueue,
+		connect.WithSchema(schedulerMethods.ByName("SetQueue")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerRemoveQueueHandler := connect.NewUnaryHandlerSimple(
+		SchedulerRemoveQueueProcedure,
+		svc.RemoveQueue,
+		connect.WithSchema(schedulerMethods.ByName("RemoveQueue")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerListMaintenanceHandler := connect.NewUnaryHandlerSimple(
+		SchedulerListMaintenanceProcedure,
+		svc.ListMaintenance,
+		connect.WithSchema(schedulerMethods.ByName("ListMaintenance")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerSetMaintenanceHandler := connect.NewUnaryHandlerSimple(
+		SchedulerSetMaintenanceProcedure,
+		svc.SetMaintenance,
+		connect.WithSchema(schedulerMethods.ByName("SetMaintenance")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerRemoveMaintenanceHandler := connect.NewUnaryHandlerSimple(
+		SchedulerRemoveMaintenanceProcedure,
+		svc.RemoveMaintenance,
+		connect.WithSchema(schedulerMethods.ByName("RemoveMaintenance")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerGetUsageHandler := connect.NewUnaryHandlerSimple(
+		SchedulerGetUsageProcedure,
+		svc.GetUsage,
+		connect.WithSchema(schedulerMethods.ByName("GetUsage")),
 		connect.WithHandlerOptions(opts...),
 	)
 	schedulerQualifyNodeHandler := connect.NewUnaryHandlerSimple(
@@ -656,6 +895,8 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerCancelJobHandler.ServeHTTP(w, r)
 		case SchedulerHoldJobProcedure:
 			schedulerHoldJobHandler.ServeHTTP(w, r)
+		case SchedulerExplainJobProcedure:
+			schedulerExplainJobHandler.ServeHTTP(w, r)
 		case SchedulerStreamLogsProcedure:
 			schedulerStreamLogsHandler.ServeHTTP(w, r)
 		case SchedulerExecProcedure:
@@ -666,6 +907,22 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerDrainNodeHandler.ServeHTTP(w, r)
 		case SchedulerRemoveNodeProcedure:
 			schedulerRemoveNodeHandler.ServeHTTP(w, r)
+		case SchedulerLabelNodeProcedure:
+			schedulerLabelNodeHandler.ServeHTTP(w, r)
+		case SchedulerListQueuesProcedure:
+			schedulerListQueuesHandler.ServeHTTP(w, r)
+		case SchedulerSetQueueProcedure:
+			schedulerSetQueueHandler.ServeHTTP(w, r)
+		case SchedulerRemoveQueueProcedure:
+			schedulerRemoveQueueHandler.ServeHTTP(w, r)
+		case SchedulerListMaintenanceProcedure:
+			schedulerListMaintenanceHandler.ServeHTTP(w, r)
+		case SchedulerSetMaintenanceProcedure:
+			schedulerSetMaintenanceHandler.ServeHTTP(w, r)
+		case SchedulerRemoveMaintenanceProcedure:
+			schedulerRemoveMaintenanceHandler.ServeHTTP(w, r)
+		case SchedulerGetUsageProcedure:
+			schedulerGetUsageHandler.ServeHTTP(w, r)
 		case SchedulerQualifyNodeProcedure:
 			schedulerQualifyNodeHandler.ServeHTTP(w, r)
 		case SchedulerAfflictDeviceProcedure:
@@ -723,6 +980,10 @@ func (UnimplementedSchedulerHandler) HoldJob(context.Context, *schedv1.HoldJobRe
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.HoldJob is not implemented"))
 }
 
+func (UnimplementedSchedulerHandler) ExplainJob(context.Context, *schedv1.ExplainJobRequest) (*schedv1.ExplainJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.ExplainJob is not implemented"))
+}
+
 func (UnimplementedSchedulerHandler) StreamLogs(context.Context, *schedv1.StreamLogsRequest, *connect.ServerStream[schedv1.StreamLogsResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.StreamLogs is not implemented"))
 }
@@ -741,6 +1002,38 @@ func (UnimplementedSchedulerHandler) DrainNode(context.Context, *schedv1.DrainNo
 
 func (UnimplementedSchedulerHandler) RemoveNode(context.Context, *schedv1.RemoveNodeRequest) (*schedv1.RemoveNodeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.RemoveNode is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) LabelNode(context.Context, *schedv1.LabelNodeRequest) (*schedv1.LabelNodeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.LabelNode is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) ListQueues(context.Context, *schedv1.ListQueuesRequest) (*schedv1.ListQueuesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.ListQueues is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) SetQueue(context.Context, *schedv1.SetQueueRequest) (*schedv1.SetQueueResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.SetQueue is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) RemoveQueue(context.Context, *schedv1.RemoveQueueRequest) (*schedv1.RemoveQueueResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.RemoveQueue is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) ListMaintenance(context.Context, *schedv1.ListMaintenanceRequest) (*schedv1.ListMaintenanceResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.ListMaintenance is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) SetMaintenance(context.Context, *schedv1.SetMaintenanceRequest) (*schedv1.SetMaintenanceResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.SetMaintenance is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) RemoveMaintenance(context.Context, *schedv1.RemoveMaintenanceRequest) (*schedv1.RemoveMaintenanceResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.RemoveMaintenance is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) GetUsage(context.Context, *schedv1.GetUsageRequest) (*schedv1.GetUsageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.GetUsage is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) QualifyNode(context.Context, *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error) {

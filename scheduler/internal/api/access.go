@@ -67,6 +67,17 @@ var access = map[string]kind{
 	hasBundle:                         people,
 	putBundle:                         people,
 
+	rpc.SchedulerExplainJobProcedure:      people,
+	rpc.SchedulerListQueuesProcedure:      people,
+	rpc.SchedulerListMaintenanceProcedure: people,
+	rpc.SchedulerGetUsageProcedure:        people,
+
+	rpc.SchedulerSetQueueProcedure:          admin,
+	rpc.SchedulerRemoveQueueProcedure:       admin,
+	rpc.SchedulerSetMaintenanceProcedure:    admin,
+	rpc.SchedulerRemoveMaintenanceProcedure: admin,
+	rpc.SchedulerLabelNodeProcedure:         admin,
+
 	rpc.SchedulerDrainNodeProcedure:    admin,
 	rpc.SchedulerRemoveNodeProcedure:   admin,
 	rpc.SchedulerCreateTokenProcedure:  admin,

@@ -13,6 +13,7 @@ import (
 	"github.com/sched/sched/internal/wire"
 	"github.com/sched/sched/protocol/schedv1"
 	"github.com/sched/sched/raftstore"
+	"github.com/sched/sched/scheduler/internal/place"
 	"github.com/sched/sched/scheduler/internal/state"
 	"github.com/sched/sched/scheduler/internal/state/statepb"
 )
@@ -120,6 +121,9 @@ func (s *Server) Configure(ctx context.Context, req *schedv1.ConfigureRequest) (
 }
 
 func checkSettings(s *schedv1.Settings) error {
+	if _, err := place.PolicyNamed(s.GetPolicy()); err != nil {
+		return invalid("%w", err)
+	}
 	switch grace, dir := s.GetNodeGrace().AsDuration(), s.GetCheckpointDir(); {
 	case grace < minGrace || grace > maxGrace:
 		return invalid("node_grace is %v; it must lie between %v and %v", grace, minGrace, maxGrace)

@@ -22,14 +22,16 @@ func (s *Server) Submit(ctx context.Context, req *schedv1.SubmitRequest) (*sched
 	if err := s.complete(spec); err != nil {
 		return nil, err
 	}
-	resp := &schedv1.SubmitResponse{}
-	s.State.Read(func(v *state.View) {
-		if resp.Id = v.Submitted(owner, key); resp.GetId() == 0 && !spec.GetQueueAnyway() {
-			resp.Refusal = v.Refuse(owner, spec)
+	resp, err := read(s, func(v *state.View) (*schedv1.SubmitResponse, error) {
+		if id := v.Submitted(owner, key); id != 0 {
+			return &schedv1.SubmitResponse{Id: id}, nil
+		} else if err := v.JoinQueue(owner, spec); err != nil || spec.GetQueueAnyway() {
+			return nil, err
 		}
+		return &schedv1.SubmitResponse{Refusal: v.Refuse(owner, spec)}, nil
 	})
-	if resp.GetId() != 0 || resp.GetRefusal() != nil {
-		return resp, nil
+	if err != nil || resp.GetId() != 0 || resp.GetRefusal() != nil {
+		return resp, err
 	}
 	if bundle := spec.GetBundle(); bundle != nil {
 		if has, err := s.Depot.HasBlob(ctx, userSpace(owner), bundle.GetDigest()); err != nil {
@@ -57,7 +59,7 @@ func (s *Server) Check(ctx context.Context, req *schedv1.CheckRequest) (*schedv1
 		return nil, err
 	}
 	return read(s, func(v *state.View) (*schedv1.CheckResponse, error) {
-		return &schedv1.CheckResponse{Refusal: v.Refuse(owner, spec), Matches: v.Matches(owner, spec)}, nil
+		return &schedv1.CheckResponse{Refusal: v.Refuse(owner, spec), Matches: v.Matches(owner, spec)}, v.JoinQueue(owner, spec)
 	})
 }
 

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sched/sched/internal/wire"
-	"github.com/sched/sched/scheduler/internal/place"
 	"github.com/sched/sched/scheduler/internal/state"
 	"github.com/sched/sched/scheduler/internal/state/statepb"
 )
@@ -31,8 +30,7 @@ type Message struct {
 
 // Dispatcher serves one term of one leader.
 type Dispatcher struct {
-	policy place.Policy
-	nodes  map[string]*contact
+	nodes map[string]*contact
 	watch
 
 	pending      []*statepb.Command
@@ -59,9 +57,9 @@ type Beat struct {
 }
 
 // New starts a term. Every node gets a fresh grace period.
-func New(policy place.Policy, now time.Time) *Dispatcher {
+func New(now time.Time) *Dispatcher {
 	return &Dispatcher{
-		policy: policy, nodes: map[string]*contact{}, beats: map[string]Beat{}, replan: true,
+		nodes: map[string]*contact{}, beats: map[string]Beat{}, replan: true,
 		watch: watch{since: now, checked: now, silent: map[string]bool{}},
 	}
 }
@@ -132,6 +130,9 @@ func (d *Dispatcher) propose(command *statepb.Command) {
 	}
 }
 
+// Silent names the nodes that get no new work, since they have missed their last heartbeats.
+func (d *Dispatcher) Silent() map[string]bool { return maps.Clone(d.silent) }
+
 // Busy reports whether Compose has work that does not wait for the time.
 func (d *Dispatcher) Busy() bool { return len(d.pending) > 0 || d.replan }
 
@@ -183,7 +184,7 @@ func (d *Dispatcher) Compose(v *state.View, now time.Time, requested []*statepb.
 		}
 	}
 	if d.replan || len(fresh) > 0 || !d.revisit.IsZero() && !now.Before(d.revisit) {
-		plan := v.Plan(d.policy, now, d.silent, fresh)
+		plan := v.Plan(now, d.silent, fresh)
 		commands, d.revisit, d.replan = append(commands, plan.Commands...), plan.Revisit, false
 	}
 	if wake = d.nextCheck; !d.revisit.IsZero() && d.revisit.Before(wake) {

@@ -13,7 +13,6 @@ import (
 	"github.com/sched/sched/internal/wire"
 	"github.com/sched/sched/protocol/jobspec"
 	"github.com/sched/sched/protocol/schedv1"
-	"github.com/sched/sched/scheduler/internal/place"
 	"github.com/sched/sched/scheduler/internal/state"
 	"github.com/sched/sched/scheduler/internal/state/statepb"
 )
@@ -44,7 +43,7 @@ func newTerm(t *testing.T, nodes int) *term {
 	return l
 }
 
-func (l *term) elect() { l.Dispatcher = New(place.InOrder{}, l.now) }
+func (l *term) elect() { l.Dispatcher = New(l.now) }
 
 func (l *term) must(err error) {
 	l.t.Helper()

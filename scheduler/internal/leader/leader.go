@@ -14,7 +14,6 @@ import (
 	"github.com/sched/sched/internal/wire"
 	"github.com/sched/sched/raftstore"
 	"github.com/sched/sched/scheduler/internal/dispatch"
-	"github.com/sched/sched/scheduler/internal/place"
 	"github.com/sched/sched/scheduler/internal/state"
 	"github.com/sched/sched/scheduler/internal/state/statepb"
 )
@@ -58,12 +57,19 @@ func New(ctx context.Context, store *raftstore.Store, s *state.State, bus Bus, l
 	return &Leader{
 		ctx: ctx, store: store, state: s, bus: bus, log: log,
 		requests: make(chan request, maxRequests), work: make(chan struct{}, 1), heartbeat: make(chan struct{}, 1),
-		dispatcher: dispatch.New(place.InOrder{}, time.Now()), complained: map[string]time.Time{},
+		dispatcher: dispatch.New(time.Now()), complained: map[string]time.Time{},
 	}
 }
 
 // Context ends with the term.
 func (l *Leader) Context() context.Context { return l.ctx }
+
+// Silent names the nodes that have missed their last heartbeats. Do not call it inside the state's Read.
+func (l *Leader) Silent() map[string]bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.dispatcher.Silent()
+}
 
 // Propose commits a command. The error is the command's own, or one of raftstore's.
 func (l *Leader) Propose(ctx context.Context, command *statepb.Command) (state.Result, error) {

@@ -10,7 +10,6 @@ import (
 	"github.com/sched/sched/internal/wire"
 	"github.com/sched/sched/protocol/schedv1"
 	"github.com/sched/sched/scheduler/internal/dispatch"
-	"github.com/sched/sched/scheduler/internal/place"
 	"github.com/sched/sched/scheduler/internal/state"
 	"github.com/sched/sched/scheduler/internal/state/statepb"
 )
@@ -114,7 +113,7 @@ func (c *cluster) checkReplicas() {
 }
 
 func (c *cluster) elect() {
-	l := &leader{cluster: c, state: c.replica(), dispatcher: dispatch.New(place.InOrder{}, c.clock())}
+	l := &leader{cluster: c, state: c.replica(), dispatcher: dispatch.New(c.clock())}
 	c.leader = l
 	l.dispatch(dispatch.Greet)
 	l.step()

@@ -30,16 +30,15 @@ func (t *transition) place(id uint64, p *statepb.Placement) error {
 	if len(p.GetShares()) == 1 {
 		a.Phase = wire.Phase_PHASE_START
 	}
-	for rank, share := range p.GetShares() {
+	for _, share := range p.GetShares() {
 		node := share.GetNode()
 		a.Shares = append(a.Shares, &statepb.Share{Node: node, Devices: share.GetDevices(), Address: t.nodes.get(node).GetInventory().GetAddress()})
-		t.host(node).Book(t.shapes.of(id), share.GetDevices())
-		t.noteBooking(node, keyOf(e), rank)
 		t.touchNode(node)
 	}
 	e.Attempts, e.State, e.NotBefore = append(e.Attempts, a), schedv1.JobState_JOB_STATE_STARTING, 0
 	t.requeued.include(keyOf(e), false)
-	j.Active++
+	t.book(e)
+	j.Active, j.Claims = j.GetActive()+1, max(j.GetClaims(), 1)-1
 	t.touchJob(j)
 	return nil
 }
@@ -52,14 +51,7 @@ func (t *transition) placeable(id uint64, p *statepb.Placement) bool {
 	if e := t.elements.get(key); e != nil && (!t.requeued.Has(key) || e.GetNotBefore() > t.now) {
 		return false
 	}
-	shape, nodes := t.shapes.of(id), map[string]bool{}
-	for _, share := range p.GetShares() {
-		if h := t.host(share.GetNode()); h == nil || nodes[h.Name] || !h.Takes(shape, share.GetDevices()) {
-			return false
-		}
-		nodes[share.GetNode()] = true
-	}
-	return shape.MinNodes <= len(nodes) && len(nodes) <= shape.MaxNodes
+	return t.cluster.Takes(t.demand.of(id), heldShares(p.GetShares()), timeOf(t.now))
 }
 
 // report takes a node's word on its part in an attempt.
@@ -80,7 +72,7 @@ func (t *transition) report(node string, r *wire.Report) {
 	}
 	share.Report = merged
 	if merged.GetReleased() {
-		t.host(node).Release(t.shapes.of(key.job), share.GetDevices())
+		t.cluster.Release(runOf(e), node, timeOf(t.now))
 		if delete(t.booked[node], key); len(t.booked[node]) == 0 {
 			delete(t.booked, node)
 		}
@@ -107,6 +99,10 @@ func (t *transition) settle(j *statepb.Job, e *statepb.Element) {
 		t.enter(a, wire.Phase_PHASE_STOP)
 	case a.GetPhase() == wire.Phase_PHASE_PREPARE && every((*wire.Report).GetPrepared):
 		t.enter(a, wire.Phase_PHASE_START)
+	}
+	if a.GetLeavingAt() == 0 && (a.GetFailure() != nil || tasksEnded(j.GetSpec(), a)) {
+		a.LeavingAt = t.now
+		t.cluster.Stop(runOf(e), timeOf(t.now))
 	}
 	if a.GetStartedAt() == 0 && every(hasStarted) {
 		a.StartedAt, e.State = t.now, schedv1.JobState_JOB_STATE_RUNNING
@@ -135,7 +131,7 @@ func (t *transition) enter(a *statepb.Attempt, phase wire.Phase) {
 	}
 }
 
-// endAttempt ends the element, or queues it again. It keeps its place, since the queue goes by job id.
+// endAttempt ends the element, or queues it again. It keeps its place, since the queue goes by when the job was submitted.
 func (t *transition) endAttempt(j *statepb.Job, e *statepb.Element) {
 	a, spec := active(e), j.GetSpec()
 	a.EndedAt, a.Steps = t.now, nil

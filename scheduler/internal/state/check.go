@@ -12,7 +12,8 @@ import (
 
 // Check audits the records against each other and against the indexes, and reports every breach.
 func (v *View) Check() error {
-	a := &audit{View: v, cards: map[[2]string]int64{}, cpus: map[string]int64{}}
+	defer v.consult()()
+	a := &audit{View: v, queues: map[string]int64{}, cards: map[[2]string]int64{}, cpus: map[string]int64{}}
 	for j := range v.jobs.all() {
 		a.job(j)
 	}
@@ -20,12 +21,15 @@ func (v *View) Check() error {
 		a.expect(milli <= place.WholeCard, "card %s of node %s is booked %d thousandths", card[1], card[0], milli)
 	}
 	indexed := 0
-	for _, h := range v.hosts {
+	for _, h := range v.cluster.Nodes() {
 		indexed += len(v.booked[h.Name])
-		a.expect(h.CPUMilli-h.FreeCPUMilli == a.cpus[h.Name], "node %s: its CPUs in use do not add up", h.Name)
-		for _, d := range h.Devices {
-			a.expect(place.WholeCard-d.FreeMilli == a.cards[[2]string{h.Name, d.ID}], "card %s of node %s: its use does not add up", d.ID, h.Name)
+		a.expect(h.CPUMilli-h.Free().CPUMilli == a.cpus[h.Name], "node %s: its CPUs in use do not add up", h.Name)
+		for i, d := range h.Devices {
+			a.expect(place.WholeCard-h.Free().Cards[i] == a.cards[[2]string{h.Name, d.ID}], "card %s of node %s: its use does not add up", d.ID, h.Name)
 		}
+	}
+	for name, load := range v.cluster.Loads() {
+		a.expect(load.Milli == a.queues[name], "queue %s: its use does not add up", name)
 	}
 	a.expect(indexed == a.shares, "%d shares are held, and %d are indexed", a.shares, indexed)
 	return errors.Join(a.breaches...)
@@ -35,6 +39,7 @@ type audit struct {
 	*View
 	cards    map[[2]string]int64
 	cpus     map[string]int64
+	queues   map[string]int64
 	shares   int
 	breaches []error
 }
@@ -63,7 +68,7 @@ func (a *audit) job(j *statepb.Job) {
 	a.expect(hasEnded(j) == (j.GetSucceeded()+j.GetFailed()+j.GetCancelled() == size(j)), "job %d: it has not ended with its elements", id)
 	a.expect(hasEnded(j) != a.open.Has(id), "job %d: the index of open jobs is wrong", id)
 	startable := len(slices.Collect(a.startable(j))) > 0
-	a.expect(startable == a.queue.Has(queueKey{j.GetSpec().GetPriority(), id}), "job %d: the queue is wrong", id)
+	a.expect(startable == (!hasEnded(j) && a.demand.of(id).Waits()), "job %d: the queue is wrong", id)
 }
 
 func (a *audit) element(j *statepb.Job, e *statepb.Element) {
@@ -74,7 +79,7 @@ func (a *audit) element(j *statepb.Job, e *statepb.Element) {
 	if attempt == nil {
 		return
 	}
-	shape, nodes := shapeOf(j.GetOwner(), j.GetSpec()), map[string]bool{}
+	shape, nodes := place.ShapeOf(j.GetOwner(), j.GetSpec()), map[string]bool{}
 	for _, share := range attempt.GetShares() {
 		nodes[share.GetNode()] = true
 		a.expect(len(share.GetDevices()) == shape.Cards, "%s: it has %d cards on %s", name, len(share.GetDevices()), share.GetNode())
@@ -86,6 +91,7 @@ func (a *audit) element(j *statepb.Job, e *statepb.Element) {
 		a.cpus[share.GetNode()] += shape.CPUMilli
 		for _, device := range share.GetDevices() {
 			a.cards[[2]string{share.GetNode(), device}] += shape.CardMilli
+			a.queues[j.GetSpec().GetQueue()] += shape.CardMilli
 		}
 	}
 	a.expect(shape.MinNodes <= len(nodes) && len(nodes) <= shape.MaxNodes && len(nodes) == len(attempt.GetShares()), "%s: its gang is not whole", name)

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sched/sched/protocol/schedv1"
+	"github.com/sched/sched/scheduler/internal/place"
 	"github.com/sched/sched/scheduler/internal/state/statepb"
 )
 
@@ -22,7 +23,7 @@ func DefaultSettings() *schedv1.Settings {
 		NodeGrace: durationpb.New(30 * time.Second), AllowRoot: new(false), CheckpointDir: new(""),
 		Retention: durationpb.New(30 * 24 * time.Hour), RetainedJobs: new(uint32(100_000)),
 		JobsPerUser: new(uint32(100_000)), RequestsPerSecond: new(uint32(2000)),
-		AutoDrainPercent: new(uint32(25)),
+		AutoDrainPercent: new(uint32(25)), Policy: new(place.Default().Name),
 	}
 }
 
@@ -41,8 +42,15 @@ func (t *transition) found(f *statepb.Found) {
 		return
 	}
 	t.header.Epoch, t.header.Settings = 1, f.GetSettings()
+	t.notePolicy()
 	t.record("cluster: founded")
 	t.addToken(f.GetAdmin())
+}
+
+func (v *View) notePolicy() {
+	if policy, err := place.PolicyNamed(v.Settings().GetPolicy()); err == nil {
+		v.cluster.SetPolicy(policy)
+	}
 }
 
 func (t *transition) configure(change *schedv1.Settings) {
@@ -54,6 +62,10 @@ func (t *transition) configure(change *schedv1.Settings) {
 		t.touchAllNodes()
 	}
 	t.withdrawSpared()
+	if before.GetPolicy() != t.Settings().GetPolicy() {
+		t.notePolicy()
+		t.replan = true
+	}
 	fields := change.ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
 		if field := fields.Get(i); change.ProtoReflect().Has(field) {

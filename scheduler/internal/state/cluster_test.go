@@ -9,7 +9,6 @@ import (
 	"github.com/sched/sched/internal/wire"
 	"github.com/sched/sched/protocol/jobspec"
 	"github.com/sched/sched/protocol/schedv1"
-	"github.com/sched/sched/scheduler/internal/place"
 	"github.com/sched/sched/scheduler/internal/state/statepb"
 )
 
@@ -90,7 +89,7 @@ func (c *cluster) do(command *statepb.Command) Result {
 func (c *cluster) pass(d time.Duration) {
 	c.t.Helper()
 	c.now = c.now.Add(d)
-	for _, command := range c.view.Plan(place.InOrder{}, c.now, nil, nil).Commands {
+	for _, command := range c.view.Plan(c.now, nil, nil).Commands {
 		c.must(c.try(command).Err)
 	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/sched/sched/internal/wire"
 	"github.com/sched/sched/protocol/schedv1"
-	"github.com/sched/sched/scheduler/internal/place"
 	"github.com/sched/sched/scheduler/internal/state/statepb"
 )
 
@@ -69,9 +68,10 @@ func (v *View) Describe(ref *schedv1.JobRef) (*schedv1.Job, error) {
 		}
 	}
 	out.Spec = j.GetSpec()
-	if out.GetReason() == waitsForRoom && !place.Possible(v.hosts, v.shapes.of(j.GetId())) {
-		refusal := v.Refuse(j.GetOwner(), j.GetSpec())
-		out.Reason = fmt.Sprintf("waits for a node to join that meets %s (%s)", refusal.GetDemand(), refusal.GetWanted())
+	if out.GetReason() == waitsForRoom {
+		if refusal := v.Refuse(j.GetOwner(), j.GetSpec()); refusal != nil {
+			out.Reason = waitsForChange(refusal)
+		}
 	}
 	return out, nil
 }

@@ -33,6 +33,7 @@ func (t *transition) submit(s *statepb.Submit) (uint64, error) {
 	t.record("job %d: submitted", j.GetId())
 	unmet := t.pruneDependencies(j)
 	t.indexJob(j)
+	shape := t.demand.of(j.GetId()).Shape
 	if unmet != nil {
 		t.close(j, unmet)
 	}
@@ -40,6 +41,7 @@ func (t *transition) submit(s *statepb.Submit) (uint64, error) {
 	for _, p := range s.GetPlacements() {
 		_ = t.place(j.GetId(), p) // the job then waits for the next round
 	}
+	t.cluster.Learn(shape, int(size(j)))
 	t.replan = t.replan || len(s.GetSpec().GetAfter()) > 0
 	return j.GetId(), nil
 }
@@ -65,10 +67,15 @@ func (t *transition) touchJob(j *statepb.Job) {
 		if t.openCount[j.GetOwner()]--; t.openCount[j.GetOwner()] == 0 {
 			delete(t.openCount, j.GetOwner())
 		}
-		t.shapes.drop(j.GetId())
+		t.dropDemand(j.GetId())
 		t.justEnded = append(t.justEnded, j.GetId())
 	}
-	t.requeue(j)
+	if !t.waits(j) {
+		j.Claims = 0
+	}
+	if !hasEnded(j) {
+		t.requeue(j)
+	}
 	t.changedJobs = append(t.changedJobs, j.GetId())
 }
 

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -79,6 +78,24 @@ func (t *transition) drain(req *schedv1.DrainNodeRequest) error {
 	return nil
 }
 
+const maxLabels = 64
+
+// label replaces the node's map of labels, since readers may keep it.
+func (t *transition) label(req *schedv1.LabelNodeRequest) error {
+	known, labels := t.nodes.get(req.GetName()), map[string]string{}
+	if known.GetKey() == nil {
+		return noNode(req.GetName())
+	}
+	maps.Copy(labels, known.GetLabels())
+	maps.Copy(labels, req.GetLabels())
+	if maps.DeleteFunc(labels, func(_, value string) bool { return value == "" }); len(labels) > maxLabels {
+		return refuse(ErrLimit, "node %s would have %d labels, and the limit is %d", req.GetName(), len(labels), maxLabels)
+	}
+	t.changeNode(req.GetName(), func(n *statepb.Node) { n.Labels = labels })
+	t.record("node %s: labelled", req.GetName())
+	return nil
+}
+
 // removeNode takes a node's key away at once. One with work stays listed until
 // it is lost, since its fenced tasks may run until then.
 func (t *transition) removeNode(name string) error {
@@ -98,53 +115,28 @@ func (t *transition) forgetNode(name string) {
 	t.census.drop(name)
 	t.compareRates()
 	delete(t.changedAt, name)
-	if i, found := t.hostIndex(name); found {
-		t.hosts = slices.Delete(t.hosts, i, i+1)
-	}
+	t.cluster.RemoveNode(name)
 }
 
 func noNode(name string) error {
 	return refuse(ErrNotFound, "there is no node %q; sched nodes lists them", name)
 }
 
-func (v *View) hostIndex(name string) (int, bool) {
-	return slices.BinarySearchFunc(v.hosts, name, func(h *place.Node, name string) int { return strings.Compare(h.Name, name) })
-}
-
-func (v *View) host(name string) *place.Node {
-	if i, found := v.hostIndex(name); found {
-		return v.hosts[i]
-	}
-	return nil
-}
-
-// rebuildHost makes what placement sees of a node, with its bookings.
+// rebuildHost makes what placement sees of a node.
 func (v *View) rebuildHost(n *statepb.Node) {
 	inventory := n.GetInventory()
 	if inventory == nil {
 		return
 	}
-	cpus, memory := int64(inventory.GetCpuMilli()), int64(inventory.GetMemoryBytes())
-	h := &place.Node{
-		Name: n.GetName(), Ready: !n.GetDown() && n.GetDrain() == "" && inService(n, theHost), Supplies: schedv1.ToSupplies(hostSupplies(n)),
-		CPUMilli: cpus, FreeCPUMilli: cpus, Memory: memory, FreeMemory: memory,
+	h := v.classes.Node(&schedv1.Node{
+		Name: n.GetName(), Labels: n.GetLabels(), Supplies: hostSupplies(n), Devices: v.offeredDevices(n),
+		CpuMilli: inventory.GetCpuMilli(), MemoryBytes: inventory.GetMemoryBytes(), Users: inventory.GetUsers(),
+	})
+	h.Ready = !n.GetDown() && n.GetDrain() == "" && inService(n, theHost)
+	for i, d := range h.Devices {
+		h.Devices[i].Faulty = d.Faulty || !inService(n, d.ID)
 	}
-	h.Class = v.classes.Of("", false, inventory.GetUsers(), h.Supplies)
-	for _, d := range v.offeredDevices(n) {
-		supplies := append(schedv1.ToSupplies(d.GetSupplies()), h.Supplies...)
-		h.Devices = append(h.Devices, place.Device{
-			ID: d.GetId(), Supplies: supplies, Faulty: d.GetFault() != "" || !inService(n, d.GetId()), FreeMilli: place.WholeCard,
-			Class: v.classes.Of(d.GetModel(), d.GetModelled(), inventory.GetUsers(), supplies),
-		})
-	}
-	for key, rank := range v.booked[h.Name] {
-		h.Book(v.shapes.of(key.job), active(v.elements.get(key)).GetShares()[rank].GetDevices())
-	}
-	if i, found := v.hostIndex(h.Name); found {
-		v.hosts[i] = h
-	} else {
-		v.hosts = slices.Insert(v.hosts, i, h)
-	}
+	v.cluster.SetNode(h)
 }
 
 func (v *View) noteBooking(node string, key elementKey, rank int) {
@@ -193,17 +185,18 @@ func (v *View) describeNode(n *statepb.Node) *schedv1.Node {
 	out := &schedv1.Node{
 		Name: n.GetName(), State: schedv1.NodeState_NODE_STATE_READY, Reason: n.GetDrain(), JoinedAt: stamp(n.GetJoinedAt()),
 		Address: inventory.GetAddress(), Supplies: inventory.GetSupplies(), Unenforced: inventory.GetUnenforced(),
-		CpuMilli: inventory.GetCpuMilli(), MemoryBytes: inventory.GetMemoryBytes(), Users: inventory.GetUsers(),
+		CpuMilli: inventory.GetCpuMilli(), MemoryBytes: inventory.GetMemoryBytes(), Users: inventory.GetUsers(), Labels: n.GetLabels(),
 	}
 	for _, key := range v.bookings(n.GetName()) {
 		out.Jobs = append(out.Jobs, key.job)
 	}
 	out.Jobs = slices.Compact(out.Jobs)
-	if h := v.host(n.GetName()); h != nil {
-		out.UsedCpuMilli, out.UsedMemoryBytes = uint32(h.CPUMilli-h.FreeCPUMilli), uint64(h.Memory-h.FreeMemory)
+	defer v.consult()()
+	if h := v.cluster.Node(n.GetName()); h != nil {
+		out.UsedCpuMilli, out.UsedMemoryBytes = uint32(h.CPUMilli-h.Free().CPUMilli), uint64(h.Memory-h.Free().Memory)
 		for i, d := range v.offeredDevices(n) {
 			d = proto.CloneOf(d)
-			d.UsedMilli = uint32(place.WholeCard - h.Devices[i].FreeMilli)
+			d.UsedMilli = uint32(place.WholeCard - h.Free().Cards[i])
 			out.Devices = append(out.Devices, d)
 		}
 	}

@@ -98,6 +98,9 @@ func diagnose(spec *schedv1.JobSpec, e *statepb.Element) *schedv1.Failure {
 		return e.GetCancellation()
 	}
 	a := active(e)
+	if a.GetFailure().GetCause() == schedv1.Cause_CAUSE_PREEMPTED {
+		return a.GetFailure() // however its tasks take the stop
+	}
 	var first *schedv1.Failure
 	var firstNode string
 	var firstAt int64

@@ -28,12 +28,13 @@ func (s *State) Snapshot() func(io.Writer) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	v := s.view
-	header := proto.CloneOf(v.header)
+	header, history := proto.CloneOf(v.header), v.cluster.History()
 	jobs, elements, nodes := v.jobs.freeze(), v.elements.freeze(), v.nodes.freeze()
 	tokens, members, audit := v.tokens.freeze(), v.members.freeze(), v.audit.freeze()
 	return func(to io.Writer) error {
 		w := &recordWriter{Writer: bufio.NewWriter(to)}
 		w.write(&statepb.Record{Record: &statepb.Record_Header{Header: header}})
+		w.write(&statepb.Record{Record: &statepb.Record_History{History: encodeHistory(history())}})
 		writeAll(w, jobs, func(r *statepb.Record, j *statepb.Job) { r.Record = &statepb.Record_Job{Job: j} })
 		writeAll(w, elements, func(r *statepb.Record, e *statepb.Element) { r.Record = &statepb.Record_Element{Element: e} })
 		writeAll(w, nodes, func(r *statepb.Record, n *statepb.Node) { r.Record = &statepb.Record_Node{Node: n} })
@@ -99,6 +100,8 @@ func readView(from *bufio.Reader) (*View, error) {
 				return nil, err
 			}
 			v.header = r.Header
+		case *statepb.Record_History:
+			v.cluster.Recall(decodeHistory(r.History))
 		case *statepb.Record_Job:
 			v.jobs.put(r.Job.GetId(), r.Job)
 		case *statepb.Record_Element:

@@ -161,6 +161,8 @@ func (t *transition) run(command *statepb.Command) (r Result) {
 		r.Job, r.Err = t.submit(c.Submit)
 	case *statepb.Command_Place:
 		r.Err = t.place(c.Place.GetJob(), c.Place)
+	case *statepb.Command_Evict:
+		r.Err = t.evict(c.Evict)
 	case *statepb.Command_Report:
 		t.report(c.Report.GetNode(), c.Report.GetReport())
 	case *statepb.Command_Cancel:
@@ -183,6 +185,16 @@ func (t *transition) run(command *statepb.Command) (r Result) {
 		r.Err = t.drain(c.Drain)
 	case *statepb.Command_RemoveNode:
 		r.Err = t.removeNode(c.RemoveNode)
+	case *statepb.Command_LabelNode:
+		r.Err = t.label(c.LabelNode)
+	case *statepb.Command_SetQueue:
+		r.Err = t.setQueue(c.SetQueue)
+	case *statepb.Command_RemoveQueue:
+		r.Err = t.removeQueue(c.RemoveQueue)
+	case *statepb.Command_SetMaintenance:
+		r.Err = t.setMaintenance(c.SetMaintenance)
+	case *statepb.Command_RemoveMaintenance:
+		r.Err = t.removeMaintenance(c.RemoveMaintenance)
 	case *statepb.Command_AddToken:
 		t.addToken(c.AddToken)
 	case *statepb.Command_RevokeToken:

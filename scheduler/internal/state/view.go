@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sched/sched/internal/wire"
 	"github.com/sched/sched/protocol/jobspec"
@@ -25,20 +26,22 @@ type View struct {
 
 	// The rest follows from the records, and is rebuilt from a snapshot.
 	open       set[uint64]     // jobs that have not ended
-	queue      set[queueKey]   // jobs with an element that could start
 	requeued   set[elementKey] // elements that wait to restart
 	ended      set[endedKey]
 	openCount  map[string]uint32 // by owner
 	submitted  map[submitKey]uint64
 	dependents map[uint64][]uint64
-	shapes     shapes
+	demand     demand
 	auditTrail [2][]uint64 // serial numbers, by auditKind
 	census     *census
 
 	classes   place.Classes
-	hosts     []*place.Node                 // those with an inventory, by name
 	booked    map[string]map[elementKey]int // a node's unreleased shares, with its rank in each
 	changedAt map[string]uint64
+
+	// It has the nodes with an inventory. Its history is a record too. Readers use it through consult.
+	cluster    *place.Cluster
+	consulting sync.Mutex
 }
 
 type elementKey struct {
@@ -51,15 +54,6 @@ func (a elementKey) compare(b elementKey) int {
 }
 
 func keyOf(e *statepb.Element) elementKey { return elementKey{e.GetJob(), e.GetPosition()} }
-
-type queueKey struct {
-	priority int32
-	job      uint64
-}
-
-func (a queueKey) compare(b queueKey) int {
-	return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.job, b.job))
-}
 
 type endedKey struct {
 	at  int64
@@ -84,29 +78,20 @@ func newView() *View {
 
 		census: newCensus(),
 
-		open: newSet(cmp.Compare[uint64]), queue: newSet(queueKey.compare),
+		open: newSet(cmp.Compare[uint64]), cluster: place.NewCluster(place.Default()),
 		requeued: newSet(elementKey.compare), ended: newSet(endedKey.compare),
 		openCount: map[string]uint32{}, submitted: map[submitKey]uint64{}, dependents: map[uint64][]uint64{},
-		shapes:  shapes{byJob: map[uint64]*sharedShape{}, byTraits: map[string]*sharedShape{}},
+		demand:  demand{jobs: map[uint64]openJob{}, shapes: map[string]*sharedShape{}},
 		classes: place.Classes{}, booked: map[string]map[elementKey]int{}, changedAt: map[string]uint64{},
 	}
 }
 
 // rebuild derives the indexes from the records.
 func (v *View) rebuild() {
-	for j := range v.jobs.all() {
-		v.indexJob(j)
-	}
-	for e := range v.elements.all() {
-		v.requeued.include(keyOf(e), e.GetState() == schedv1.JobState_JOB_STATE_QUEUED)
-		for rank, share := range active(e).GetShares() {
-			if !share.GetReport().GetReleased() {
-				v.noteBooking(share.GetNode(), keyOf(e), rank)
-			}
-		}
-	}
-	for id := range v.open.all() {
-		v.requeue(v.jobs.get(id))
+	v.notePolicy()
+	v.noteMaintenance()
+	for _, q := range v.header.GetQueues() {
+		v.cluster.SetQueue(q.GetName(), place.QueueOf(q))
 	}
 	for n := range v.nodes.all() {
 		v.rebuildHost(n)
@@ -114,6 +99,18 @@ func (v *View) rebuild() {
 		v.census.count(n)
 	}
 	v.compareRates()
+	for j := range v.jobs.all() {
+		v.indexJob(j)
+	}
+	for e := range v.elements.all() {
+		v.requeued.include(keyOf(e), e.GetState() == schedv1.JobState_JOB_STATE_QUEUED)
+		if active(e) != nil {
+			v.book(e)
+		}
+	}
+	for id := range v.open.all() {
+		v.requeue(v.jobs.get(id))
+	}
 	for entry := range v.audit.all() {
 		kind := auditKind(entry)
 		v.auditTrail[kind] = append(v.auditTrail[kind], entry.GetSerial())
@@ -130,20 +127,10 @@ func (v *View) indexJob(j *statepb.Job) {
 	}
 	v.open.include(j.GetId(), true)
 	v.openCount[j.GetOwner()]++
-	v.shapes.add(j)
+	v.addDemand(j)
 	for _, d := range j.GetWaitsFor() {
 		v.dependents[d.GetJob()] = append(v.dependents[d.GetJob()], j.GetId())
 	}
-}
-
-// requeue puts the job into the queue, or takes it out.
-func (v *View) requeue(j *statepb.Job) {
-	waiting := false
-	for range v.startable(j) {
-		waiting = true
-		break
-	}
-	v.queue.include(queueKey{j.GetSpec().GetPriority(), j.GetId()}, waiting)
 }
 
 // startable yields the elements that may be placed, restarts first.

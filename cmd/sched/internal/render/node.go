@@ -27,6 +27,7 @@ func Node(n *schedv1.Node) string {
 	p.line("")
 	p.facts(
 		"address", n.GetAddress(),
+		"labels", Labels(n),
 		"joined", Time(n.GetJoinedAt()),
 		"gpus booked", cards(n),
 		"cpus booked", cpus(n),

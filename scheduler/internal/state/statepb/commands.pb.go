@@ -114,6 +114,12 @@ type Command struct {
 	//	*Command_Afflict
 	//	*Command_Checks
 	//	*Command_Invite
+	//	*Command_Evict
+	//	*Command_SetQueue
+	//	*Command_RemoveQueue
+	//	*Command_SetMaintenance
+	//	*Command_RemoveMaintenance
+	//	*Command_LabelNode
 	Command       isCommand_Command `protobuf_oneof:"command"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -370,6 +376,60 @@ func (x *Command) GetInvite() *NodeInvitation {
 	return nil
 }
 
+func (x *Command) GetEvict() *Eviction {
+	if x != nil {
+		if x, ok := x.Command.(*Command_Evict); ok {
+			return x.Evict
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetSetQueue() *schedv1.SetQueueRequest {
+	if x != nil {
+		if x, ok := x.Command.(*Command_SetQueue); ok {
+			return x.SetQueue
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRemoveQueue() string {
+	if x != nil {
+		if x, ok := x.Command.(*Command_RemoveQueue); ok {
+			return x.RemoveQueue
+		}
+	}
+	return ""
+}
+
+func (x *Command) GetSetMaintenance() *schedv1.Maintenance {
+	if x != nil {
+		if x, ok := x.Command.(*Command_SetMaintenance); ok {
+			return x.SetMaintenance
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRemoveMaintenance() string {
+	if x != nil {
+		if x, ok := x.Command.(*Command_RemoveMaintenance); ok {
+			return x.RemoveMaintenance
+		}
+	}
+	return ""
+}
+
+func (x *Command) GetLabelNode() *schedv1.LabelNodeRequest {
+	if x != nil {
+		if x, ok := x.Command.(*Command_LabelNode); ok {
+			return x.LabelNode
+		}
+	}
+	return nil
+}
+
 type isCommand_Command interface {
 	isCommand_Command()
 }
@@ -466,6 +526,30 @@ type Command_Invite struct {
 	Invite *NodeInvitation `protobuf:"bytes,33,opt,name=invite,proto3,oneof"`
 }
 
+type Command_Evict struct {
+	Evict *Eviction `protobuf:"bytes,40,opt,name=evict,proto3,oneof"`
+}
+
+type Command_SetQueue struct {
+	SetQueue *schedv1.SetQueueRequest `protobuf:"bytes,41,opt,name=set_queue,json=setQueue,proto3,oneof"`
+}
+
+type Command_RemoveQueue struct {
+	RemoveQueue string `protobuf:"bytes,42,opt,name=remove_queue,json=removeQueue,proto3,oneof"`
+}
+
+type Command_SetMaintenance struct {
+	SetMaintenance *schedv1.Maintenance `protobuf:"bytes,43,opt,name=set_maintenance,json=setMaintenance,proto3,oneof"`
+}
+
+type Command_RemoveMaintenance struct {
+	RemoveMaintenance string `protobuf:"bytes,44,opt,name=remove_maintenance,json=removeMaintenance,proto3,oneof"`
+}
+
+type Command_LabelNode struct {
+	LabelNode *schedv1.LabelNodeRequest `protobuf:"bytes,45,opt,name=label_node,json=labelNode,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Command() {}
 
 func (*Command_Configure) isCommand_Command() {}
@@ -511,6 +595,18 @@ func (*Command_Afflict) isCommand_Command() {}
 func (*Command_Checks) isCommand_Command() {}
 
 func (*Command_Invite) isCommand_Command() {}
+
+func (*Command_Evict) isCommand_Command() {}
+
+func (*Command_SetQueue) isCommand_Command() {}
+
+func (*Command_RemoveQueue) isCommand_Command() {}
+
+func (*Command_SetMaintenance) isCommand_Command() {}
+
+func (*Command_RemoveMaintenance) isCommand_Command() {}
+
+func (*Command_LabelNode) isCommand_Command() {}
 
 type Found struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -694,6 +790,76 @@ func (x *Placement) GetShares() []*Share {
 	return nil
 }
 
+// Stops attempts, for one element of a waiting job or else for maintenance.
+type Eviction struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Victims []*wire.AttemptID      `protobuf:"bytes,1,rep,name=victims,proto3" json:"victims,omitempty"`
+	Job     uint64                 `protobuf:"varint,2,opt,name=job,proto3" json:"job,omitempty"`
+	// The job's queue takes back its quota.
+	Reclaim       bool   `protobuf:"varint,3,opt,name=reclaim,proto3" json:"reclaim,omitempty"`
+	Maintenance   string `protobuf:"bytes,4,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Eviction) Reset() {
+	*x = Eviction{}
+	mi := &file_sched_state_v1_commands_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Eviction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Eviction) ProtoMessage() {}
+
+func (x *Eviction) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_state_v1_commands_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Eviction.ProtoReflect.Descriptor instead.
+func (*Eviction) Descriptor() ([]byte, []int) {
+	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Eviction) GetVictims() []*wire.AttemptID {
+	if x != nil {
+		return x.Victims
+	}
+	return nil
+}
+
+func (x *Eviction) GetJob() uint64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *Eviction) GetReclaim() bool {
+	if x != nil {
+		return x.Reclaim
+	}
+	return false
+}
+
+func (x *Eviction) GetMaintenance() string {
+	if x != nil {
+		return x.Maintenance
+	}
+	return ""
+}
+
 type NodeReport struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -704,7 +870,7 @@ type NodeReport struct {
 
 func (x *NodeReport) Reset() {
 	*x = NodeReport{}
-	mi := &file_sched_state_v1_commands_proto_msgTypes[5]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +882,7 @@ func (x *NodeReport) String() string {
 func (*NodeReport) ProtoMessage() {}
 
 func (x *NodeReport) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_commands_proto_msgTypes[5]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +895,7 @@ func (x *NodeReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeReport.ProtoReflect.Descriptor instead.
 func (*NodeReport) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{5}
+	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NodeReport) GetNode() string {
@@ -756,7 +922,7 @@ type NodeInventory struct {
 
 func (x *NodeInventory) Reset() {
 	*x = NodeInventory{}
-	mi := &file_sched_state_v1_commands_proto_msgTypes[6]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -768,7 +934,7 @@ func (x *NodeInventory) String() string {
 func (*NodeInventory) ProtoMessage() {}
 
 func (x *NodeInventory) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_commands_proto_msgTypes[6]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -781,7 +947,7 @@ func (x *NodeInventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeInventory.ProtoReflect.Descriptor instead.
 func (*NodeInventory) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{6}
+	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *NodeInventory) GetNode() string {
@@ -808,7 +974,7 @@ type NodeChecks struct {
 
 func (x *NodeChecks) Reset() {
 	*x = NodeChecks{}
-	mi := &file_sched_state_v1_commands_proto_msgTypes[7]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +986,7 @@ func (x *NodeChecks) String() string {
 func (*NodeChecks) ProtoMessage() {}
 
 func (x *NodeChecks) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_commands_proto_msgTypes[7]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +999,7 @@ func (x *NodeChecks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChecks.ProtoReflect.Descriptor instead.
 func (*NodeChecks) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{7}
+	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NodeChecks) GetNode() string {
@@ -860,7 +1026,7 @@ type NodeInvitation struct {
 
 func (x *NodeInvitation) Reset() {
 	*x = NodeInvitation{}
-	mi := &file_sched_state_v1_commands_proto_msgTypes[8]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -872,7 +1038,7 @@ func (x *NodeInvitation) String() string {
 func (*NodeInvitation) ProtoMessage() {}
 
 func (x *NodeInvitation) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_commands_proto_msgTypes[8]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -885,7 +1051,7 @@ func (x *NodeInvitation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeInvitation.ProtoReflect.Descriptor instead.
 func (*NodeInvitation) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{8}
+	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NodeInvitation) GetNode() string {
@@ -911,7 +1077,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_sched_state_v1_commands_proto_msgTypes[9]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +1089,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_commands_proto_msgTypes[9]
+	mi := &file_sched_state_v1_commands_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1102,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{9}
+	return file_sched_state_v1_commands_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Expire) GetJobs() []uint64 {
@@ -950,11 +1116,11 @@ var File_sched_state_v1_commands_proto protoreflect.FileDescriptor
 
 const file_sched_state_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1dsched/state/v1/commands.proto\x12\x0esched.state.v1\x1a\x1csched/state/v1/records.proto\x1a\x12sched/v1/api.proto\x1a\x12sched/v1/job.proto\x1a\x19sched/wire/v1/fleet.proto\x1a\x18sched/wire/v1/sync.proto\"h\n" +
+	"\x1dsched/state/v1/commands.proto\x12\x0esched.state.v1\x1a\x1csched/state/v1/records.proto\x1a\x12sched/v1/api.proto\x1a\x12sched/v1/job.proto\x1a\x14sched/v1/queue.proto\x1a\x19sched/wire/v1/fleet.proto\x1a\x18sched/wire/v1/sync.proto\"h\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x123\n" +
-	"\bcommands\x18\x03 \x03(\v2\x17.sched.state.v1.CommandR\bcommands\"\x8d\t\n" +
+	"\bcommands\x18\x03 \x03(\v2\x17.sched.state.v1.CommandR\bcommands\"\xce\v\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12-\n" +
 	"\x05found\x18\x02 \x01(\v2\x15.sched.state.v1.FoundH\x00R\x05found\x122\n" +
@@ -982,7 +1148,14 @@ const file_sched_state_v1_commands_proto_rawDesc = "" +
 	"\aqualify\x18\x1e \x01(\v2\x1c.sched.v1.QualifyNodeRequestH\x00R\aqualify\x12:\n" +
 	"\aafflict\x18\x1f \x01(\v2\x1e.sched.v1.AfflictDeviceRequestH\x00R\aafflict\x124\n" +
 	"\x06checks\x18  \x01(\v2\x1a.sched.state.v1.NodeChecksH\x00R\x06checks\x128\n" +
-	"\x06invite\x18! \x01(\v2\x1e.sched.state.v1.NodeInvitationH\x00R\x06inviteB\t\n" +
+	"\x06invite\x18! \x01(\v2\x1e.sched.state.v1.NodeInvitationH\x00R\x06invite\x120\n" +
+	"\x05evict\x18( \x01(\v2\x18.sched.state.v1.EvictionH\x00R\x05evict\x128\n" +
+	"\tset_queue\x18) \x01(\v2\x19.sched.v1.SetQueueRequestH\x00R\bsetQueue\x12#\n" +
+	"\fremove_queue\x18* \x01(\tH\x00R\vremoveQueue\x12@\n" +
+	"\x0fset_maintenance\x18+ \x01(\v2\x15.sched.v1.MaintenanceH\x00R\x0esetMaintenance\x12/\n" +
+	"\x12remove_maintenance\x18, \x01(\tH\x00R\x11removeMaintenance\x12;\n" +
+	"\n" +
+	"label_node\x18- \x01(\v2\x1a.sched.v1.LabelNodeRequestH\x00R\tlabelNodeB\t\n" +
 	"\acommand\"d\n" +
 	"\x05Found\x12+\n" +
 	"\x05admin\x18\x01 \x01(\v2\x15.sched.state.v1.TokenR\x05admin\x12.\n" +
@@ -997,7 +1170,12 @@ const file_sched_state_v1_commands_proto_rawDesc = "" +
 	"\tPlacement\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\rR\bposition\x12-\n" +
-	"\x06shares\x18\x03 \x03(\v2\x15.sched.state.v1.ShareR\x06shares\"O\n" +
+	"\x06shares\x18\x03 \x03(\v2\x15.sched.state.v1.ShareR\x06shares\"\x8c\x01\n" +
+	"\bEviction\x122\n" +
+	"\avictims\x18\x01 \x03(\v2\x18.sched.wire.v1.AttemptIDR\avictims\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\x04R\x03job\x12\x18\n" +
+	"\areclaim\x18\x03 \x01(\bR\areclaim\x12 \n" +
+	"\vmaintenance\x18\x04 \x01(\tR\vmaintenance\"O\n" +
 	"\n" +
 	"NodeReport\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12-\n" +
@@ -1029,69 +1207,79 @@ func file_sched_state_v1_commands_proto_rawDescGZIP() []byte {
 	return file_sched_state_v1_commands_proto_rawDescData
 }
 
-var file_sched_state_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_sched_state_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_sched_state_v1_commands_proto_goTypes = []any{
 	(*Entry)(nil),                        // 0: sched.state.v1.Entry
 	(*Command)(nil),                      // 1: sched.state.v1.Command
 	(*Found)(nil),                        // 2: sched.state.v1.Found
 	(*Submit)(nil),                       // 3: sched.state.v1.Submit
 	(*Placement)(nil),                    // 4: sched.state.v1.Placement
-	(*NodeReport)(nil),                   // 5: sched.state.v1.NodeReport
-	(*NodeInventory)(nil),                // 6: sched.state.v1.NodeInventory
-	(*NodeChecks)(nil),                   // 7: sched.state.v1.NodeChecks
-	(*NodeInvitation)(nil),               // 8: sched.state.v1.NodeInvitation
-	(*Expire)(nil),                       // 9: sched.state.v1.Expire
-	(*schedv1.Settings)(nil),             // 10: sched.v1.Settings
-	(*schedv1.JobRef)(nil),               // 11: sched.v1.JobRef
-	(*schedv1.HoldJobRequest)(nil),       // 12: sched.v1.HoldJobRequest
-	(*schedv1.ExecOpen)(nil),             // 13: sched.v1.ExecOpen
-	(*Node)(nil),                         // 14: sched.state.v1.Node
-	(*schedv1.DrainNodeRequest)(nil),     // 15: sched.v1.DrainNodeRequest
-	(*Token)(nil),                        // 16: sched.state.v1.Token
-	(*Member)(nil),                       // 17: sched.state.v1.Member
-	(*schedv1.QualifyNodeRequest)(nil),   // 18: sched.v1.QualifyNodeRequest
-	(*schedv1.AfflictDeviceRequest)(nil), // 19: sched.v1.AfflictDeviceRequest
-	(*schedv1.JobSpec)(nil),              // 20: sched.v1.JobSpec
-	(*Share)(nil),                        // 21: sched.state.v1.Share
-	(*wire.Report)(nil),                  // 22: sched.wire.v1.Report
-	(*wire.Inventory)(nil),               // 23: sched.wire.v1.Inventory
-	(*wire.ReportChecksRequest)(nil),     // 24: sched.wire.v1.ReportChecksRequest
-	(*wire.InvitePeerRequest)(nil),       // 25: sched.wire.v1.InvitePeerRequest
+	(*Eviction)(nil),                     // 5: sched.state.v1.Eviction
+	(*NodeReport)(nil),                   // 6: sched.state.v1.NodeReport
+	(*NodeInventory)(nil),                // 7: sched.state.v1.NodeInventory
+	(*NodeChecks)(nil),                   // 8: sched.state.v1.NodeChecks
+	(*NodeInvitation)(nil),               // 9: sched.state.v1.NodeInvitation
+	(*Expire)(nil),                       // 10: sched.state.v1.Expire
+	(*schedv1.Settings)(nil),             // 11: sched.v1.Settings
+	(*schedv1.JobRef)(nil),               // 12: sched.v1.JobRef
+	(*schedv1.HoldJobRequest)(nil),       // 13: sched.v1.HoldJobRequest
+	(*schedv1.ExecOpen)(nil),             // 14: sched.v1.ExecOpen
+	(*Node)(nil),                         // 15: sched.state.v1.Node
+	(*schedv1.DrainNodeRequest)(nil),     // 16: sched.v1.DrainNodeRequest
+	(*Token)(nil),                        // 17: sched.state.v1.Token
+	(*Member)(nil),                       // 18: sched.state.v1.Member
+	(*schedv1.QualifyNodeRequest)(nil),   // 19: sched.v1.QualifyNodeRequest
+	(*schedv1.AfflictDeviceRequest)(nil), // 20: sched.v1.AfflictDeviceRequest
+	(*schedv1.SetQueueRequest)(nil),      // 21: sched.v1.SetQueueRequest
+	(*schedv1.Maintenance)(nil),          // 22: sched.v1.Maintenance
+	(*schedv1.LabelNodeRequest)(nil),     // 23: sched.v1.LabelNodeRequest
+	(*schedv1.JobSpec)(nil),              // 24: sched.v1.JobSpec
+	(*Share)(nil),                        // 25: sched.state.v1.Share
+	(*wire.AttemptID)(nil),               // 26: sched.wire.v1.AttemptID
+	(*wire.Report)(nil),                  // 27: sched.wire.v1.Report
+	(*wire.Inventory)(nil),               // 28: sched.wire.v1.Inventory
+	(*wire.ReportChecksRequest)(nil),     // 29: sched.wire.v1.ReportChecksRequest
+	(*wire.InvitePeerRequest)(nil),       // 30: sched.wire.v1.InvitePeerRequest
 }
 var file_sched_state_v1_commands_proto_depIdxs = []int32{
 	1,  // 0: sched.state.v1.Entry.commands:type_name -> sched.state.v1.Command
 	2,  // 1: sched.state.v1.Command.found:type_name -> sched.state.v1.Found
-	10, // 2: sched.state.v1.Command.configure:type_name -> sched.v1.Settings
+	11, // 2: sched.state.v1.Command.configure:type_name -> sched.v1.Settings
 	3,  // 3: sched.state.v1.Command.submit:type_name -> sched.state.v1.Submit
 	4,  // 4: sched.state.v1.Command.place:type_name -> sched.state.v1.Placement
-	5,  // 5: sched.state.v1.Command.report:type_name -> sched.state.v1.NodeReport
-	11, // 6: sched.state.v1.Command.cancel:type_name -> sched.v1.JobRef
-	12, // 7: sched.state.v1.Command.hold:type_name -> sched.v1.HoldJobRequest
-	13, // 8: sched.state.v1.Command.add_step:type_name -> sched.v1.ExecOpen
-	9,  // 9: sched.state.v1.Command.expire:type_name -> sched.state.v1.Expire
-	14, // 10: sched.state.v1.Command.join_node:type_name -> sched.state.v1.Node
-	6,  // 11: sched.state.v1.Command.inventory:type_name -> sched.state.v1.NodeInventory
-	15, // 12: sched.state.v1.Command.drain:type_name -> sched.v1.DrainNodeRequest
-	16, // 13: sched.state.v1.Command.add_token:type_name -> sched.state.v1.Token
-	17, // 14: sched.state.v1.Command.put_member:type_name -> sched.state.v1.Member
-	18, // 15: sched.state.v1.Command.qualify:type_name -> sched.v1.QualifyNodeRequest
-	19, // 16: sched.state.v1.Command.afflict:type_name -> sched.v1.AfflictDeviceRequest
-	7,  // 17: sched.state.v1.Command.checks:type_name -> sched.state.v1.NodeChecks
-	8,  // 18: sched.state.v1.Command.invite:type_name -> sched.state.v1.NodeInvitation
-	16, // 19: sched.state.v1.Found.admin:type_name -> sched.state.v1.Token
-	10, // 20: sched.state.v1.Found.settings:type_name -> sched.v1.Settings
-	20, // 21: sched.state.v1.Submit.spec:type_name -> sched.v1.JobSpec
-	4,  // 22: sched.state.v1.Submit.placements:type_name -> sched.state.v1.Placement
-	21, // 23: sched.state.v1.Placement.shares:type_name -> sched.state.v1.Share
-	22, // 24: sched.state.v1.NodeReport.report:type_name -> sched.wire.v1.Report
-	23, // 25: sched.state.v1.NodeInventory.inventory:type_name -> sched.wire.v1.Inventory
-	24, // 26: sched.state.v1.NodeChecks.report:type_name -> sched.wire.v1.ReportChecksRequest
-	25, // 27: sched.state.v1.NodeInvitation.invitation:type_name -> sched.wire.v1.InvitePeerRequest
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	6,  // 5: sched.state.v1.Command.report:type_name -> sched.state.v1.NodeReport
+	12, // 6: sched.state.v1.Command.cancel:type_name -> sched.v1.JobRef
+	13, // 7: sched.state.v1.Command.hold:type_name -> sched.v1.HoldJobRequest
+	14, // 8: sched.state.v1.Command.add_step:type_name -> sched.v1.ExecOpen
+	10, // 9: sched.state.v1.Command.expire:type_name -> sched.state.v1.Expire
+	15, // 10: sched.state.v1.Command.join_node:type_name -> sched.state.v1.Node
+	7,  // 11: sched.state.v1.Command.inventory:type_name -> sched.state.v1.NodeInventory
+	16, // 12: sched.state.v1.Command.drain:type_name -> sched.v1.DrainNodeRequest
+	17, // 13: sched.state.v1.Command.add_token:type_name -> sched.state.v1.Token
+	18, // 14: sched.state.v1.Command.put_member:type_name -> sched.state.v1.Member
+	19, // 15: sched.state.v1.Command.qualify:type_name -> sched.v1.QualifyNodeRequest
+	20, // 16: sched.state.v1.Command.afflict:type_name -> sched.v1.AfflictDeviceRequest
+	8,  // 17: sched.state.v1.Command.checks:type_name -> sched.state.v1.NodeChecks
+	9,  // 18: sched.state.v1.Command.invite:type_name -> sched.state.v1.NodeInvitation
+	5,  // 19: sched.state.v1.Command.evict:type_name -> sched.state.v1.Eviction
+	21, // 20: sched.state.v1.Command.set_queue:type_name -> sched.v1.SetQueueRequest
+	22, // 21: sched.state.v1.Command.set_maintenance:type_name -> sched.v1.Maintenance
+	23, // 22: sched.state.v1.Command.label_node:type_name -> sched.v1.LabelNodeRequest
+	17, // 23: sched.state.v1.Found.admin:type_name -> sched.state.v1.Token
+	11, // 24: sched.state.v1.Found.settings:type_name -> sched.v1.Settings
+	24, // 25: sched.state.v1.Submit.spec:type_name -> sched.v1.JobSpec
+	4,  // 26: sched.state.v1.Submit.placements:type_name -> sched.state.v1.Placement
+	25, // 27: sched.state.v1.Placement.shares:type_name -> sched.state.v1.Share
+	26, // 28: sched.state.v1.Eviction.victims:type_name -> sched.wire.v1.AttemptID
+	27, // 29: sched.state.v1.NodeReport.report:type_name -> sched.wire.v1.Report
+	28, // 30: sched.state.v1.NodeInventory.inventory:type_name -> sched.wire.v1.Inventory
+	29, // 31: sched.state.v1.NodeChecks.report:type_name -> sched.wire.v1.ReportChecksRequest
+	30, // 32: sched.state.v1.NodeInvitation.invitation:type_name -> sched.wire.v1.InvitePeerRequest
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_sched_state_v1_commands_proto_init() }
@@ -1124,6 +1312,12 @@ func file_sched_state_v1_commands_proto_init() {
 		(*Command_Afflict)(nil),
 		(*Command_Checks)(nil),
 		(*Command_Invite)(nil),
+		(*Command_Evict)(nil),
+		(*Command_SetQueue)(nil),
+		(*Command_RemoveQueue)(nil),
+		(*Command_SetMaintenance)(nil),
+		(*Command_RemoveMaintenance)(nil),
+		(*Command_LabelNode)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1131,7 +1325,7 @@ func file_sched_state_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_state_v1_commands_proto_rawDesc), len(file_sched_state_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -39,6 +39,7 @@ type Record struct {
 	//	*Record_Member
 	//	*Record_Audit
 	//	*Record_End
+	//	*Record_History
 	Record        isRecord_Record `protobuf_oneof:"record"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -153,6 +154,15 @@ func (x *Record) GetEnd() bool {
 	return false
 }
 
+func (x *Record) GetHistory() *History {
+	if x != nil {
+		if x, ok := x.Record.(*Record_History); ok {
+			return x.History
+		}
+	}
+	return nil
+}
+
 type isRecord_Record interface {
 	isRecord_Record()
 }
@@ -190,6 +200,10 @@ type Record_End struct {
 	End bool `protobuf:"varint,8,opt,name=end,proto3,oneof"`
 }
 
+type Record_History struct {
+	History *History `protobuf:"bytes,20,opt,name=history,proto3,oneof"`
+}
+
 func (*Record_Header) isRecord_Record() {}
 
 func (*Record_Job) isRecord_Record() {}
@@ -206,6 +220,8 @@ func (*Record_Audit) isRecord_Record() {}
 
 func (*Record_End) isRecord_Record() {}
 
+func (*Record_History) isRecord_Record() {}
+
 type Header struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
@@ -217,7 +233,10 @@ type Header struct {
 	LastAudit uint64            `protobuf:"varint,5,opt,name=last_audit,json=lastAudit,proto3" json:"last_audit,omitempty"`
 	Settings  *schedv1.Settings `protobuf:"bytes,6,opt,name=settings,proto3" json:"settings,omitempty"`
 	// Leases given under a longer grace period may last until then.
-	NoLossBefore  int64 `protobuf:"varint,7,opt,name=no_loss_before,json=noLossBefore,proto3" json:"no_loss_before,omitempty"`
+	NoLossBefore int64 `protobuf:"varint,7,opt,name=no_loss_before,json=noLossBefore,proto3" json:"no_loss_before,omitempty"`
+	// Both by name.
+	Queues        []*schedv1.Queue       `protobuf:"bytes,20,rep,name=queues,proto3" json:"queues,omitempty"`
+	Maintenance   []*schedv1.Maintenance `protobuf:"bytes,21,rep,name=maintenance,proto3" json:"maintenance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -301,6 +320,253 @@ func (x *Header) GetNoLossBefore() int64 {
 	return 0
 }
 
+func (x *Header) GetQueues() []*schedv1.Queue {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+func (x *Header) GetMaintenance() []*schedv1.Maintenance {
+	if x != nil {
+		return x.Maintenance
+	}
+	return nil
+}
+
+// What placement has gathered from jobs that may be long gone.
+type History struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The workload so far, and as it was when the packing last followed it.
+	Seen          []*Seen `protobuf:"bytes,1,rep,name=seen,proto3" json:"seen,omitempty"`
+	Learnt        []*Seen `protobuf:"bytes,2,rep,name=learnt,proto3" json:"learnt,omitempty"`
+	Arrivals      int64   `protobuf:"varint,3,opt,name=arrivals,proto3" json:"arrivals,omitempty"`
+	LearntAt      int64   `protobuf:"varint,4,opt,name=learnt_at,json=learntAt,proto3" json:"learnt_at,omitempty"`
+	Use           []*Use  `protobuf:"bytes,5,rep,name=use,proto3" json:"use,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *History) Reset() {
+	*x = History{}
+	mi := &file_sched_state_v1_records_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *History) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*History) ProtoMessage() {}
+
+func (x *History) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_state_v1_records_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use History.ProtoReflect.Descriptor instead.
+func (*History) Descriptor() ([]byte, []int) {
+	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *History) GetSeen() []*Seen {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
+}
+
+func (x *History) GetLearnt() []*Seen {
+	if x != nil {
+		return x.Learnt
+	}
+	return nil
+}
+
+func (x *History) GetArrivals() int64 {
+	if x != nil {
+		return x.Arrivals
+	}
+	return 0
+}
+
+func (x *History) GetLearntAt() int64 {
+	if x != nil {
+		return x.LearntAt
+	}
+	return 0
+}
+
+func (x *History) GetUse() []*Use {
+	if x != nil {
+		return x.Use
+	}
+	return nil
+}
+
+// How often jobs have needed this of a node.
+type Seen struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cards         int64                  `protobuf:"varint,1,opt,name=cards,proto3" json:"cards,omitempty"`
+	CardMilli     int64                  `protobuf:"varint,2,opt,name=card_milli,json=cardMilli,proto3" json:"card_milli,omitempty"`
+	CpuMilli      int64                  `protobuf:"varint,3,opt,name=cpu_milli,json=cpuMilli,proto3" json:"cpu_milli,omitempty"`
+	MemoryBytes   int64                  `protobuf:"varint,4,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	Models        string                 `protobuf:"bytes,5,opt,name=models,proto3" json:"models,omitempty"`
+	Count         int64                  `protobuf:"varint,6,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Seen) Reset() {
+	*x = Seen{}
+	mi := &file_sched_state_v1_records_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Seen) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Seen) ProtoMessage() {}
+
+func (x *Seen) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_state_v1_records_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Seen.ProtoReflect.Descriptor instead.
+func (*Seen) Descriptor() ([]byte, []int) {
+	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Seen) GetCards() int64 {
+	if x != nil {
+		return x.Cards
+	}
+	return 0
+}
+
+func (x *Seen) GetCardMilli() int64 {
+	if x != nil {
+		return x.CardMilli
+	}
+	return 0
+}
+
+func (x *Seen) GetCpuMilli() int64 {
+	if x != nil {
+		return x.CpuMilli
+	}
+	return 0
+}
+
+func (x *Seen) GetMemoryBytes() int64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *Seen) GetModels() string {
+	if x != nil {
+		return x.Models
+	}
+	return ""
+}
+
+func (x *Seen) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type Use struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Since 1970, in UTC.
+	Day   int64  `protobuf:"varint,1,opt,name=day,proto3" json:"day,omitempty"`
+	Queue string `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	User  string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	// Thousandths of cards, times milliseconds.
+	Amount        int64 `protobuf:"varint,4,opt,name=amount,proto3" json:"amount,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Use) Reset() {
+	*x = Use{}
+	mi := &file_sched_state_v1_records_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Use) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Use) ProtoMessage() {}
+
+func (x *Use) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_state_v1_records_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Use.ProtoReflect.Descriptor instead.
+func (*Use) Descriptor() ([]byte, []int) {
+	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Use) GetDay() int64 {
+	if x != nil {
+		return x.Day
+	}
+	return 0
+}
+
+func (x *Use) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *Use) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Use) GetAmount() int64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
 type Job struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Id             uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -325,13 +591,15 @@ type Job struct {
 	Closed *schedv1.Failure `protobuf:"bytes,15,opt,name=closed,proto3" json:"closed,omitempty"`
 	// The first element that did not succeed, which speaks for the array.
 	FirstUnsuccessful *uint32 `protobuf:"varint,16,opt,name=first_unsuccessful,json=firstUnsuccessful,proto3,oneof" json:"first_unsuccessful,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// How many of its waiting elements have had others stopped for them.
+	Claims        uint32 `protobuf:"varint,20,opt,name=claims,proto3" json:"claims,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_sched_state_v1_records_proto_msgTypes[2]
+	mi := &file_sched_state_v1_records_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -343,7 +611,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_records_proto_msgTypes[2]
+	mi := &file_sched_state_v1_records_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -356,7 +624,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{2}
+	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Job) GetId() uint64 {
@@ -471,6 +739,13 @@ func (x *Job) GetFirstUnsuccessful() uint32 {
 	return 0
 }
 
+func (x *Job) GetClaims() uint32 {
+	if x != nil {
+		return x.Claims
+	}
+	return 0
+}
+
 type Element struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Job         uint64                 `protobuf:"varint,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -492,7 +767,7 @@ type Element struct {
 
 func (x *Element) Reset() {
 	*x = Element{}
-	mi := &file_sched_state_v1_records_proto_msgTypes[3]
+	mi := &file_sched_state_v1_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +779,7 @@ func (x *Element) String() string {
 func (*Element) ProtoMessage() {}
 
 func (x *Element) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_records_proto_msgTypes[3]
+	mi := &file_sched_state_v1_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +792,7 @@ func (x *Element) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Element.ProtoReflect.Descriptor instead.
 func (*Element) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{3}
+	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Element) GetJob() uint64 {
@@ -605,18 +880,20 @@ type Attempt struct {
 	// The allocation, by node rank.
 	Shares []*Share `protobuf:"bytes,4,rep,name=shares,proto3" json:"shares,omitempty"`
 	// Those after step 0, which is the job's own command.
-	Steps         []*wire.Step     `protobuf:"bytes,5,rep,name=steps,proto3" json:"steps,omitempty"`
-	Failure       *schedv1.Failure `protobuf:"bytes,6,opt,name=failure,proto3" json:"failure,omitempty"`
-	PlacedAt      int64            `protobuf:"varint,7,opt,name=placed_at,json=placedAt,proto3" json:"placed_at,omitempty"`
-	StartedAt     int64            `protobuf:"varint,8,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	EndedAt       int64            `protobuf:"varint,9,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	Steps     []*wire.Step     `protobuf:"bytes,5,rep,name=steps,proto3" json:"steps,omitempty"`
+	Failure   *schedv1.Failure `protobuf:"bytes,6,opt,name=failure,proto3" json:"failure,omitempty"`
+	PlacedAt  int64            `protobuf:"varint,7,opt,name=placed_at,json=placedAt,proto3" json:"placed_at,omitempty"`
+	StartedAt int64            `protobuf:"varint,8,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	EndedAt   int64            `protobuf:"varint,9,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	// When it was told to stop, or its last task ended.
+	LeavingAt     int64 `protobuf:"varint,20,opt,name=leaving_at,json=leavingAt,proto3" json:"leaving_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_sched_state_v1_records_proto_msgTypes[4]
+	mi := &file_sched_state_v1_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -628,7 +905,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_records_proto_msgTypes[4]
+	mi := &file_sched_state_v1_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -641,7 +918,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{4}
+	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -707,6 +984,13 @@ func (x *Attempt) GetEndedAt() int64 {
 	return 0
 }
 
+func (x *Attempt) GetLeavingAt() int64 {
+	if x != nil {
+		return x.LeavingAt
+	}
+	return 0
+}
+
 // One node's part of an allocation.
 type Share struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -722,7 +1006,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_sched_state_v1_records_proto_msgTypes[5]
+	mi := &file_sched_state_v1_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +1018,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_records_proto_msgTypes[5]
+	mi := &file_sched_state_v1_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +1031,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{5}
+	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Share) GetNode() string {
@@ -794,16 +1078,17 @@ type Node struct {
 	Inventory *wire.Inventory `protobuf:"bytes,3,opt,name=inventory,proto3" json:"inventory,omitempty"`
 	Down      bool            `protobuf:"varint,4,opt,name=down,proto3" json:"down,omitempty"`
 	// Why it takes no new work; empty if it does.
-	Drain         string  `protobuf:"bytes,5,opt,name=drain,proto3" json:"drain,omitempty"`
-	JoinedAt      int64   `protobuf:"varint,6,opt,name=joined_at,json=joinedAt,proto3" json:"joined_at,omitempty"`
-	Health        *Health `protobuf:"bytes,12,opt,name=health,proto3" json:"health,omitempty"`
+	Drain         string            `protobuf:"bytes,5,opt,name=drain,proto3" json:"drain,omitempty"`
+	JoinedAt      int64             `protobuf:"varint,6,opt,name=joined_at,json=joinedAt,proto3" json:"joined_at,omitempty"`
+	Health        *Health           `protobuf:"bytes,12,opt,name=health,proto3" json:"health,omitempty"`
+	Labels        map[string]string `protobuf:"bytes,20,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_sched_state_v1_records_proto_msgTypes[6]
+	mi := &file_sched_state_v1_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +1100,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_records_proto_msgTypes[6]
+	mi := &file_sched_state_v1_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +1113,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{6}
+	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Node) GetName() string {
@@ -880,6 +1165,13 @@ func (x *Node) GetHealth() *Health {
 	return nil
 }
 
+func (x *Node) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 type Token struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Details *schedv1.Token         `protobuf:"bytes,1,opt,name=details,proto3" json:"details,omitempty"`
@@ -891,7 +1183,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_sched_state_v1_records_proto_msgTypes[7]
+	mi := &file_sched_state_v1_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -903,7 +1195,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_records_proto_msgTypes[7]
+	mi := &file_sched_state_v1_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -916,7 +1208,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{7}
+	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Token) GetDetails() *schedv1.Token {
@@ -943,7 +1235,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_sched_state_v1_records_proto_msgTypes[8]
+	mi := &file_sched_state_v1_records_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1247,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_sched_state_v1_records_proto_msgTypes[8]
+	mi := &file_sched_state_v1_records_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1260,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{8}
+	return file_sched_state_v1_records_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Member) GetServer() *wire.Server {
@@ -989,7 +1281,7 @@ var File_sched_state_v1_records_proto protoreflect.FileDescriptor
 
 const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1csched/state/v1/records.proto\x12\x0esched.state.v1\x1a\x1bsched/state/v1/health.proto\x1a\x12sched/v1/api.proto\x1a\x17sched/v1/contract.proto\x1a\x12sched/v1/job.proto\x1a\x18sched/wire/v1/sync.proto\"\xf1\x02\n" +
+	"\x1csched/state/v1/records.proto\x12\x0esched.state.v1\x1a\x1bsched/state/v1/health.proto\x1a\x12sched/v1/api.proto\x1a\x17sched/v1/contract.proto\x1a\x12sched/v1/job.proto\x1a\x14sched/v1/queue.proto\x1a\x18sched/wire/v1/sync.proto\"\xa6\x03\n" +
 	"\x06Record\x120\n" +
 	"\x06header\x18\x01 \x01(\v2\x16.sched.state.v1.HeaderH\x00R\x06header\x12'\n" +
 	"\x03job\x18\x02 \x01(\v2\x13.sched.state.v1.JobH\x00R\x03job\x123\n" +
@@ -998,8 +1290,9 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\x05token\x18\x05 \x01(\v2\x15.sched.state.v1.TokenH\x00R\x05token\x120\n" +
 	"\x06member\x18\x06 \x01(\v2\x16.sched.state.v1.MemberH\x00R\x06member\x12,\n" +
 	"\x05audit\x18\a \x01(\v2\x14.sched.v1.AuditEntryH\x00R\x05audit\x12\x12\n" +
-	"\x03end\x18\b \x01(\bH\x00R\x03endB\b\n" +
-	"\x06record\"\xdc\x01\n" +
+	"\x03end\x18\b \x01(\bH\x00R\x03end\x123\n" +
+	"\ahistory\x18\x14 \x01(\v2\x17.sched.state.v1.HistoryH\x00R\ahistoryB\b\n" +
+	"\x06record\"\xbe\x02\n" +
 	"\x06Header\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x14\n" +
@@ -1008,7 +1301,28 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\n" +
 	"last_audit\x18\x05 \x01(\x04R\tlastAudit\x12.\n" +
 	"\bsettings\x18\x06 \x01(\v2\x12.sched.v1.SettingsR\bsettings\x12$\n" +
-	"\x0eno_loss_before\x18\a \x01(\x03R\fnoLossBefore\"\xa6\x04\n" +
+	"\x0eno_loss_before\x18\a \x01(\x03R\fnoLossBefore\x12'\n" +
+	"\x06queues\x18\x14 \x03(\v2\x0f.sched.v1.QueueR\x06queues\x127\n" +
+	"\vmaintenance\x18\x15 \x03(\v2\x15.sched.v1.MaintenanceR\vmaintenance\"\xc1\x01\n" +
+	"\aHistory\x12(\n" +
+	"\x04seen\x18\x01 \x03(\v2\x14.sched.state.v1.SeenR\x04seen\x12,\n" +
+	"\x06learnt\x18\x02 \x03(\v2\x14.sched.state.v1.SeenR\x06learnt\x12\x1a\n" +
+	"\barrivals\x18\x03 \x01(\x03R\barrivals\x12\x1b\n" +
+	"\tlearnt_at\x18\x04 \x01(\x03R\blearntAt\x12%\n" +
+	"\x03use\x18\x05 \x03(\v2\x13.sched.state.v1.UseR\x03use\"\xa9\x01\n" +
+	"\x04Seen\x12\x14\n" +
+	"\x05cards\x18\x01 \x01(\x03R\x05cards\x12\x1d\n" +
+	"\n" +
+	"card_milli\x18\x02 \x01(\x03R\tcardMilli\x12\x1b\n" +
+	"\tcpu_milli\x18\x03 \x01(\x03R\bcpuMilli\x12!\n" +
+	"\fmemory_bytes\x18\x04 \x01(\x03R\vmemoryBytes\x12\x16\n" +
+	"\x06models\x18\x05 \x01(\tR\x06models\x12\x14\n" +
+	"\x05count\x18\x06 \x01(\x03R\x05count\"Y\n" +
+	"\x03Use\x12\x10\n" +
+	"\x03day\x18\x01 \x01(\x03R\x03day\x12\x14\n" +
+	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x16\n" +
+	"\x06amount\x18\x04 \x01(\x03R\x06amount\"\xbe\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12'\n" +
@@ -1027,7 +1341,8 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\x06failed\x18\r \x01(\rR\x06failed\x12\x1c\n" +
 	"\tcancelled\x18\x0e \x01(\rR\tcancelled\x12)\n" +
 	"\x06closed\x18\x0f \x01(\v2\x11.sched.v1.FailureR\x06closed\x122\n" +
-	"\x12first_unsuccessful\x18\x10 \x01(\rH\x00R\x11firstUnsuccessful\x88\x01\x01B\x15\n" +
+	"\x12first_unsuccessful\x18\x10 \x01(\rH\x00R\x11firstUnsuccessful\x88\x01\x01\x12\x16\n" +
+	"\x06claims\x18\x14 \x01(\rR\x06claimsB\x15\n" +
 	"\x13_first_unsuccessful\"\xa6\x03\n" +
 	"\aElement\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x1a\n" +
@@ -1044,7 +1359,7 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\fcancellation\x18\t \x01(\v2\x11.sched.v1.FailureR\fcancellation\x12\x19\n" +
 	"\bended_at\x18\n" +
 	" \x01(\x03R\aendedAt\x12#\n" +
-	"\rcheckpoint_at\x18\v \x01(\x03R\fcheckpointAt\"\xc1\x02\n" +
+	"\rcheckpoint_at\x18\v \x01(\x03R\fcheckpointAt\"\xe0\x02\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12*\n" +
@@ -1055,13 +1370,15 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\tplaced_at\x18\a \x01(\x03R\bplacedAt\x12\x1d\n" +
 	"\n" +
 	"started_at\x18\b \x01(\x03R\tstartedAt\x12\x19\n" +
-	"\bended_at\x18\t \x01(\x03R\aendedAt\"\xac\x01\n" +
+	"\bended_at\x18\t \x01(\x03R\aendedAt\x12\x1d\n" +
+	"\n" +
+	"leaving_at\x18\x14 \x01(\x03R\tleavingAt\"\xac\x01\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
 	"\adevices\x18\x03 \x03(\tR\adevices\x12-\n" +
 	"\x06report\x18\x04 \x01(\v2\x15.sched.wire.v1.ReportR\x06report\x12,\n" +
-	"\bevidence\x18\b \x03(\v2\x10.sched.v1.SupplyR\bevidence\"\xdb\x01\n" +
+	"\bevidence\x18\b \x03(\v2\x10.sched.v1.SupplyR\bevidence\"\xd0\x02\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x126\n" +
@@ -1069,7 +1386,11 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\x04down\x18\x04 \x01(\bR\x04down\x12\x14\n" +
 	"\x05drain\x18\x05 \x01(\tR\x05drain\x12\x1b\n" +
 	"\tjoined_at\x18\x06 \x01(\x03R\bjoinedAt\x12.\n" +
-	"\x06health\x18\f \x01(\v2\x16.sched.state.v1.HealthR\x06health\"F\n" +
+	"\x06health\x18\f \x01(\v2\x16.sched.state.v1.HealthR\x06health\x128\n" +
+	"\x06labels\x18\x14 \x03(\v2 .sched.state.v1.Node.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +
 	"\x05Token\x12)\n" +
 	"\adetails\x18\x01 \x01(\v2\x0f.sched.v1.TokenR\adetails\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\fR\x04hash\"S\n" +
@@ -1089,64 +1410,77 @@ func file_sched_state_v1_records_proto_rawDescGZIP() []byte {
 	return file_sched_state_v1_records_proto_rawDescData
 }
 
-var file_sched_state_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_sched_state_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_sched_state_v1_records_proto_goTypes = []any{
-	(*Record)(nil),             // 0: sched.state.v1.Record
-	(*Header)(nil),             // 1: sched.state.v1.Header
-	(*Job)(nil),                // 2: sched.state.v1.Job
-	(*Element)(nil),            // 3: sched.state.v1.Element
-	(*Attempt)(nil),            // 4: sched.state.v1.Attempt
-	(*Share)(nil),              // 5: sched.state.v1.Share
-	(*Node)(nil),               // 6: sched.state.v1.Node
-	(*Token)(nil),              // 7: sched.state.v1.Token
-	(*Member)(nil),             // 8: sched.state.v1.Member
-	(*schedv1.AuditEntry)(nil), // 9: sched.v1.AuditEntry
-	(*schedv1.Settings)(nil),   // 10: sched.v1.Settings
-	(*schedv1.JobSpec)(nil),    // 11: sched.v1.JobSpec
-	(*schedv1.Dependency)(nil), // 12: sched.v1.Dependency
-	(*schedv1.Failure)(nil),    // 13: sched.v1.Failure
-	(schedv1.JobState)(0),      // 14: sched.v1.JobState
-	(*schedv1.Blob)(nil),       // 15: sched.v1.Blob
-	(wire.Phase)(0),            // 16: sched.wire.v1.Phase
-	(*wire.Step)(nil),          // 17: sched.wire.v1.Step
-	(*wire.Report)(nil),        // 18: sched.wire.v1.Report
-	(*schedv1.Supply)(nil),     // 19: sched.v1.Supply
-	(*wire.Inventory)(nil),     // 20: sched.wire.v1.Inventory
-	(*Health)(nil),             // 21: sched.state.v1.Health
-	(*schedv1.Token)(nil),      // 22: sched.v1.Token
-	(*wire.Server)(nil),        // 23: sched.wire.v1.Server
+	(*Record)(nil),              // 0: sched.state.v1.Record
+	(*Header)(nil),              // 1: sched.state.v1.Header
+	(*History)(nil),             // 2: sched.state.v1.History
+	(*Seen)(nil),                // 3: sched.state.v1.Seen
+	(*Use)(nil),                 // 4: sched.state.v1.Use
+	(*Job)(nil),                 // 5: sched.state.v1.Job
+	(*Element)(nil),             // 6: sched.state.v1.Element
+	(*Attempt)(nil),             // 7: sched.state.v1.Attempt
+	(*Share)(nil),               // 8: sched.state.v1.Share
+	(*Node)(nil),                // 9: sched.state.v1.Node
+	(*Token)(nil),               // 10: sched.state.v1.Token
+	(*Member)(nil),              // 11: sched.state.v1.Member
+	nil,                         // 12: sched.state.v1.Node.LabelsEntry
+	(*schedv1.AuditEntry)(nil),  // 13: sched.v1.AuditEntry
+	(*schedv1.Settings)(nil),    // 14: sched.v1.Settings
+	(*schedv1.Queue)(nil),       // 15: sched.v1.Queue
+	(*schedv1.Maintenance)(nil), // 16: sched.v1.Maintenance
+	(*schedv1.JobSpec)(nil),     // 17: sched.v1.JobSpec
+	(*schedv1.Dependency)(nil),  // 18: sched.v1.Dependency
+	(*schedv1.Failure)(nil),     // 19: sched.v1.Failure
+	(schedv1.JobState)(0),       // 20: sched.v1.JobState
+	(*schedv1.Blob)(nil),        // 21: sched.v1.Blob
+	(wire.Phase)(0),             // 22: sched.wire.v1.Phase
+	(*wire.Step)(nil),           // 23: sched.wire.v1.Step
+	(*wire.Report)(nil),         // 24: sched.wire.v1.Report
+	(*schedv1.Supply)(nil),      // 25: sched.v1.Supply
+	(*wire.Inventory)(nil),      // 26: sched.wire.v1.Inventory
+	(*Health)(nil),              // 27: sched.state.v1.Health
+	(*schedv1.Token)(nil),       // 28: sched.v1.Token
+	(*wire.Server)(nil),         // 29: sched.wire.v1.Server
 }
 var file_sched_state_v1_records_proto_depIdxs = []int32{
 	1,  // 0: sched.state.v1.Record.header:type_name -> sched.state.v1.Header
-	2,  // 1: sched.state.v1.Record.job:type_name -> sched.state.v1.Job
-	3,  // 2: sched.state.v1.Record.element:type_name -> sched.state.v1.Element
-	6,  // 3: sched.state.v1.Record.node:type_name -> sched.state.v1.Node
-	7,  // 4: sched.state.v1.Record.token:type_name -> sched.state.v1.Token
-	8,  // 5: sched.state.v1.Record.member:type_name -> sched.state.v1.Member
-	9,  // 6: sched.state.v1.Record.audit:type_name -> sched.v1.AuditEntry
-	10, // 7: sched.state.v1.Header.settings:type_name -> sched.v1.Settings
-	11, // 8: sched.state.v1.Job.spec:type_name -> sched.v1.JobSpec
-	12, // 9: sched.state.v1.Job.waits_for:type_name -> sched.v1.Dependency
-	13, // 10: sched.state.v1.Job.closed:type_name -> sched.v1.Failure
-	14, // 11: sched.state.v1.Element.state:type_name -> sched.v1.JobState
-	4,  // 12: sched.state.v1.Element.attempts:type_name -> sched.state.v1.Attempt
-	15, // 13: sched.state.v1.Element.checkpoint:type_name -> sched.v1.Blob
-	13, // 14: sched.state.v1.Element.cancellation:type_name -> sched.v1.Failure
-	16, // 15: sched.state.v1.Attempt.phase:type_name -> sched.wire.v1.Phase
-	5,  // 16: sched.state.v1.Attempt.shares:type_name -> sched.state.v1.Share
-	17, // 17: sched.state.v1.Attempt.steps:type_name -> sched.wire.v1.Step
-	13, // 18: sched.state.v1.Attempt.failure:type_name -> sched.v1.Failure
-	18, // 19: sched.state.v1.Share.report:type_name -> sched.wire.v1.Report
-	19, // 20: sched.state.v1.Share.evidence:type_name -> sched.v1.Supply
-	20, // 21: sched.state.v1.Node.inventory:type_name -> sched.wire.v1.Inventory
-	21, // 22: sched.state.v1.Node.health:type_name -> sched.state.v1.Health
-	22, // 23: sched.state.v1.Token.details:type_name -> sched.v1.Token
-	23, // 24: sched.state.v1.Member.server:type_name -> sched.wire.v1.Server
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	5,  // 1: sched.state.v1.Record.job:type_name -> sched.state.v1.Job
+	6,  // 2: sched.state.v1.Record.element:type_name -> sched.state.v1.Element
+	9,  // 3: sched.state.v1.Record.node:type_name -> sched.state.v1.Node
+	10, // 4: sched.state.v1.Record.token:type_name -> sched.state.v1.Token
+	11, // 5: sched.state.v1.Record.member:type_name -> sched.state.v1.Member
+	13, // 6: sched.state.v1.Record.audit:type_name -> sched.v1.AuditEntry
+	2,  // 7: sched.state.v1.Record.history:type_name -> sched.state.v1.History
+	14, // 8: sched.state.v1.Header.settings:type_name -> sched.v1.Settings
+	15, // 9: sched.state.v1.Header.queues:type_name -> sched.v1.Queue
+	16, // 10: sched.state.v1.Header.maintenance:type_name -> sched.v1.Maintenance
+	3,  // 11: sched.state.v1.History.seen:type_name -> sched.state.v1.Seen
+	3,  // 12: sched.state.v1.History.learnt:type_name -> sched.state.v1.Seen
+	4,  // 13: sched.state.v1.History.use:type_name -> sched.state.v1.Use
+	17, // 14: sched.state.v1.Job.spec:type_name -> sched.v1.JobSpec
+	18, // 15: sched.state.v1.Job.waits_for:type_name -> sched.v1.Dependency
+	19, // 16: sched.state.v1.Job.closed:type_name -> sched.v1.Failure
+	20, // 17: sched.state.v1.Element.state:type_name -> sched.v1.JobState
+	7,  // 18: sched.state.v1.Element.attempts:type_name -> sched.state.v1.Attempt
+	21, // 19: sched.state.v1.Element.checkpoint:type_name -> sched.v1.Blob
+	19, // 20: sched.state.v1.Element.cancellation:type_name -> sched.v1.Failure
+	22, // 21: sched.state.v1.Attempt.phase:type_name -> sched.wire.v1.Phase
+	8,  // 22: sched.state.v1.Attempt.shares:type_name -> sched.state.v1.Share
+	23, // 23: sched.state.v1.Attempt.steps:type_name -> sched.wire.v1.Step
+	19, // 24: sched.state.v1.Attempt.failure:type_name -> sched.v1.Failure
+	24, // 25: sched.state.v1.Share.report:type_name -> sched.wire.v1.Report
+	25, // 26: sched.state.v1.Share.evidence:type_name -> sched.v1.Supply
+	26, // 27: sched.state.v1.Node.inventory:type_name -> sched.wire.v1.Inventory
+	27, // 28: sched.state.v1.Node.health:type_name -> sched.state.v1.Health
+	12, // 29: sched.state.v1.Node.labels:type_name -> sched.state.v1.Node.LabelsEntry
+	28, // 30: sched.state.v1.Token.details:type_name -> sched.v1.Token
+	29, // 31: sched.state.v1.Member.server:type_name -> sched.wire.v1.Server
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_sched_state_v1_records_proto_init() }
@@ -1164,15 +1498,16 @@ func file_sched_state_v1_records_proto_init() {
 		(*Record_Member)(nil),
 		(*Record_Audit)(nil),
 		(*Record_End)(nil),
+		(*Record_History)(nil),
 	}
-	file_sched_state_v1_records_proto_msgTypes[2].OneofWrappers = []any{}
+	file_sched_state_v1_records_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_state_v1_records_proto_rawDesc), len(file_sched_state_v1_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

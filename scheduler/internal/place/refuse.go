@@ -19,9 +19,11 @@ const (
 
 // How far a node got. The contract's demands lie between the first two.
 const (
+	stageSelected = -2
 	stageNoCards  = -1
 	stageModelled = 1<<20 + iota
 	stageUser
+	stageModel
 	stageCards
 	stageCPUs
 	stageMemory
@@ -34,11 +36,15 @@ type fall struct {
 	refusal contract.Refusal
 }
 
-// Refuse says why the known nodes could never run the shape, or returns nil if they could.
-func Refuse(nodes []*Node, s *Shape) *schedv1.Refusal {
-	if Possible(nodes, s) {
+// Refuse says why the queue's limits or the known nodes could never allow the shape, or returns nil.
+func (c *Cluster) Refuse(queue string, s *Shape) *schedv1.Refusal {
+	if q := c.queues[queue]; q != nil && q.forbids(s) {
+		return refuseOverLimit(queue, q, s)
+	}
+	if c.Possible(s) {
 		return nil
 	}
+	nodes := c.nodes
 	type group struct {
 		fall
 		offer *schedv1.Offer
@@ -46,7 +52,7 @@ func Refuse(nodes []*Node, s *Shape) *schedv1.Refusal {
 	}
 	var groups []*group
 	byKey := map[string]*group{}
-	a, fitting := newAdmission(s), &schedv1.Offer{Demand: "nodes", Wanted: "at least " + strconv.Itoa(s.MinNodes)}
+	a, fitting := newAdmission(s, ""), &schedv1.Offer{Demand: "nodes", Wanted: "at least " + strconv.Itoa(s.MinNodes)}
 	for _, n := range nodes {
 		if a.couldHold(n) {
 			fitting.NodeCount++
@@ -80,6 +86,19 @@ func Refuse(nodes []*Node, s *Shape) *schedv1.Refusal {
 	switch {
 	case len(nodes) == 0:
 		r.Remedy = "No node has joined the cluster yet; start one with sched agent."
+	case int(fitting.GetNodeCount()) >= s.MinNodes:
+		r.Demand, r.Wanted = "mixed", r.GetWanted()+" nodes with cards of one model"
+		r.Origin, r.Remedy = "default", "Ask for fewer nodes, or add --mixed to take several models."
+		if mixed := *s; s.Same != "" {
+			if mixed.Mixed, mixed.traits = true, ""; !c.Possible(&mixed) {
+				r.Demand, r.Wanted = "same", fitting.GetWanted()+" nodes with one "+s.Same
+				r.Origin, r.Remedy = "the job's same", "Ask for fewer nodes, or only prefer one with --near "+s.Same+"."
+			}
+		}
+		fitting.Demand, fitting.Wanted = r.GetDemand(), r.GetWanted()
+		widest := c.widest(s, slowAsAny)
+		fitting.Supplies = []*schedv1.Supply{{Name: r.GetDemand(), Amount: uint64(widest), Text: "at most " + strconv.Itoa(widest) + " together"}}
+		r.Offers = append(r.Offers, fitting)
 	case fitting.GetNodeCount() > 0:
 		r.Remedy = "Ask for fewer nodes."
 		fitting.Supplies = []*schedv1.Supply{{Name: "nodes", Amount: uint64(fitting.GetNodeCount())}}
@@ -98,11 +117,26 @@ func Refuse(nodes []*Node, s *Shape) *schedv1.Refusal {
 	return r
 }
 
+func refuseOverLimit(name string, q *queue, s *Shape) *schedv1.Refusal {
+	limit, whose := q.Limit, ""
+	if limit == nil || s.leastMilli() <= *limit {
+		limit, whose = q.UserLimit, " to each user"
+	}
+	return &schedv1.Refusal{
+		Demand: "queue", Wanted: thousandths(s.leastMilli()) + " cards at once", Origin: "the job's gpus and nodes",
+		Remedy: fmt.Sprintf("The queue %s allows %s%s. Ask for fewer, or choose another of those that sched queue list shows.", name, thousandths(*limit), whose),
+	}
+}
+
 // falls explains a node that couldHold turned down.
 func (a *admission) falls(n *Node) []fall {
 	s := a.shape
 	model, cards := "", a.admittedCards(n)
 	switch {
+	case !s.Selection.AllowsNode(n.Name, n.Labels):
+		return []fall{wordFall(stageSelected, "", "select", s.Selection.String(), "another name or label", selectionRemedy)}
+	case !a.selects(n):
+		return []fall{wordFall(stageSelected, "", "same", "the label "+s.Same, "no such label", "An admin can set it with sched node label.")}
 	case s.Cards == 0 && !a.admits(n.Class, n.Supplies):
 		return []fall{a.classFall(n.Class, n.Supplies)}
 	case s.Cards > 0 && len(n.Devices) == 0:
@@ -114,11 +148,16 @@ func (a *admission) falls(n *Node) []fall {
 		}
 		return falls
 	case s.Cards > 0:
-		model = n.Devices[slices.IndexFunc(n.Devices, func(d Device) bool { return a.admits(d.Class, d.Supplies) })].Class.label()
+		model = n.Devices[slices.IndexFunc(n.Devices, func(d Device) bool { return a.admits(d.Class, d.Supplies) })].Class.label
 	}
 	switch {
 	case cards < s.Cards:
-		return []fall{sizeFall(stageCards, model, "gpus", int64(s.Cards), int64(cards), count)}
+		f := sizeFall(stageCards, model, "gpus", int64(s.Cards), int64(cards), count)
+		if len(a.pools(n)) > 1 {
+			f.refusal.Wanted.Text += ", of one model"
+			f.refusal.Wanted.Remedy += " To take several models, add --mixed."
+		}
+		return []fall{f}
 	case n.CPUMilli < s.CPUMilli:
 		return []fall{sizeFall(stageCPUs, model, "cpus", s.CPUMilli, n.CPUMilli, thousandths)}
 	default:
@@ -127,7 +166,7 @@ func (a *admission) falls(n *Node) []fall {
 }
 
 func (a *admission) classFall(c *Class, supplies []contract.Supply) fall {
-	f := fall{model: c.label()}
+	f := fall{model: c.label}
 	var admitted bool
 	switch f.refusal, admitted = contract.AdmitAny(a.shape.Alternatives, supplies); {
 	case !admitted:
@@ -139,6 +178,8 @@ func (a *admission) classFall(c *Class, supplies []contract.Supply) fall {
 			Remedy: "An agent that is not root runs its own user's jobs only; its operator can name others with --serve-user.",
 		}
 		f.refusal.Offered = []contract.Supply{{Name: "user", Text: strings.Join(c.Users, ", ")}}
+	case !c.Modelled || a.shape.AllowModelled:
+		return wordFall(stageModel, c.label, "select", a.shape.Selection.String(), "model="+c.Model, selectionRemedy)
 	default:
 		f.stage = stageModelled
 		f.refusal.Wanted = contract.Demand{
@@ -148,6 +189,15 @@ func (a *admission) classFall(c *Class, supplies []contract.Supply) fall {
 		f.refusal.Offered = []contract.Supply{{Name: "allow_modelled", Text: "a modelled card"}}
 	}
 	return f
+}
+
+const selectionRemedy = "Change --select or --exclude; sched nodes shows names, labels and models."
+
+func wordFall(stage int, model, name, wanted, offered, remedy string) fall {
+	return fall{stage: stage, model: model, refusal: contract.Refusal{
+		Wanted:  contract.Demand{Name: name, Text: wanted, Origin: "the job's choice of nodes", Remedy: remedy},
+		Offered: []contract.Supply{{Name: name, Text: offered}},
+	}}
 }
 
 func sizeFall(stage int, model, name string, wanted, offered int64, word func(int64) string) fall {
@@ -163,13 +213,6 @@ func sizeFall(stage int, model, name string, wanted, offered int64, word func(in
 func count(n int64) string       { return strconv.FormatInt(n, 10) }
 func thousandths(n int64) string { return strconv.FormatFloat(float64(n)/1000, 'f', -1, 64) }
 func bytes(n int64) string       { return jobspec.FormatBytes(uint64(n)) }
-
-func (c *Class) label() string {
-	if c.Modelled && !strings.Contains(c.Model, "modelled") {
-		return c.Model + " (modelled)"
-	}
-	return c.Model
-}
 
 func onlyDevicesSupply(nodes []*Node, name string) (found bool) {
 	has := func(s contract.Supply) bool { return s.Name == name }
@@ -190,10 +233,10 @@ func appendFew(names []string, name string) []string {
 }
 
 // Matches lists the classes that could run the shape, each with the supplies that meet its demands.
-func Matches(nodes []*Node, s *Shape) []*schedv1.Match {
+func (c *Cluster) Matches(s *Shape) []*schedv1.Match {
 	var matches []*schedv1.Match
-	a, byClass := newAdmission(s), map[*Class]*schedv1.Match{}
-	for _, n := range nodes {
+	a, byClass := newAdmission(s, ""), map[*Class]*schedv1.Match{}
+	for _, n := range c.nodes {
 		if !a.couldHold(n) {
 			continue
 		}
@@ -221,7 +264,7 @@ func Matches(nodes []*Node, s *Shape) []*schedv1.Match {
 }
 
 func match(s *Shape, d Device) *schedv1.Match {
-	m := &schedv1.Match{Model: d.Class.label()}
+	m := &schedv1.Match{Model: d.Class.label}
 	for _, demands := range s.Alternatives {
 		if _, admitted := contract.Admit(demands, d.Supplies); admitted {
 			met := make([]contract.Supply, len(demands))
