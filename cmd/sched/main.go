@@ -83,7 +83,8 @@ func newRootCommand(app *app) *cobra.Command {
 	section("Follow and steer jobs:", newJobsCommand(app), newStatusCommand(app), newWhyCommand(app), newLogsCommand(app), newWaitCommand(app),
 		newFetchCommand(app), newExecCommand(app), newCancelCommand(app), newHoldCommand(app), newReleaseCommand(app))
 	section("Use and manage a cluster:", newLoginCommand(app), newNodesCommand(app), newNodeCommand(app),
-		newEvidenceCommand(app), newQueueCommand(app), newUsageCommand(app), newMaintenanceCommand(app), newTokenCommand(app), newClusterCommand(app))
+		newEvidenceCommand(app), newQueueCommand(app), newUsageCommand(app), newMaintenanceCommand(app), newReplayCommand(app),
+		newTokenCommand(app), newClusterCommand(app))
 	section("Run a cluster:", newDevCommand(app), newServerCommand(app), newAgentCommand(app))
 	root.AddCommand(newKernelCommand(app), newBackendCommand(), newShimCommand(app))
 	return root

@@ -17,23 +17,29 @@ func newNodesCommand(app *app) *cobra.Command {
 		Short: "List the nodes, with what is booked of what they have",
 		Args:  arguments(),
 		RunE: app.online(func(ctx context.Context, _ []string) error {
-			var nodes []*schedv1.Node
-			for request := (&schedv1.ListNodesRequest{}); ; {
-				page, err := app.cluster.ListNodes(ctx, request)
-				if err != nil {
-					return err
-				}
-				nodes = append(nodes, page.GetNodes()...)
-				if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
-					break
-				}
+			nodes, err := app.listNodes(ctx)
+			if err != nil {
+				return err
 			}
-			err := app.print(nodes, render.Nodes(nodes))
+			err = app.print(nodes, render.Nodes(nodes))
 			if len(nodes) == 0 && !app.json {
 				app.notef("no node has joined yet; on each host, run sched agent --join with a token from sched token create --role agent")
 			}
 			return err
 		}),
+	}
+}
+
+func (a *app) listNodes(ctx context.Context) (nodes []*schedv1.Node, err error) {
+	for request := (&schedv1.ListNodesRequest{}); ; {
+		page, err := a.cluster.ListNodes(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		nodes = append(nodes, page.GetNodes()...)
+		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
+			return nodes, nil
+		}
 	}
 }
 

@@ -3230,7 +3230,7 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"ROLE_ADMIN\x10\x02\x12\x0e\n" +
 	"\n" +
 	"ROLE_AGENT\x10\x03\x12\x0f\n" +
-	"\vROLE_SERVER\x10\x042\xca\x11\n" +
+	"\vROLE_SERVER\x10\x042\x96\x12\n" +
 	"\tScheduler\x12;\n" +
 	"\x06WhoAmI\x12\x17.sched.v1.WhoAmIRequest\x1a\x18.sched.v1.WhoAmIResponse\x12;\n" +
 	"\x06Submit\x12\x17.sched.v1.SubmitRequest\x1a\x18.sched.v1.SubmitResponse\x128\n" +
@@ -3257,6 +3257,7 @@ const file_sched_v1_api_proto_rawDesc = "" +
 	"\x0eSetMaintenance\x12\x1f.sched.v1.SetMaintenanceRequest\x1a .sched.v1.SetMaintenanceResponse\x12\\\n" +
 	"\x11RemoveMaintenance\x12\".sched.v1.RemoveMaintenanceRequest\x1a#.sched.v1.RemoveMaintenanceResponse\x12A\n" +
 	"\bGetUsage\x12\x19.sched.v1.GetUsageRequest\x1a\x1a.sched.v1.GetUsageResponse\x12J\n" +
+	"\vListHistory\x12\x1c.sched.v1.ListHistoryRequest\x1a\x1d.sched.v1.ListHistoryResponse\x12J\n" +
 	"\vQualifyNode\x12\x1c.sched.v1.QualifyNodeRequest\x1a\x1d.sched.v1.QualifyNodeResponse\x12P\n" +
 	"\rAfflictDevice\x12\x1e.sched.v1.AfflictDeviceRequest\x1a\x1f.sched.v1.AfflictDeviceResponse\x12M\n" +
 	"\fListEvidence\x12\x1d.sched.v1.ListEvidenceRequest\x1a\x1e.sched.v1.ListEvidenceResponse\x12J\n" +
@@ -3360,14 +3361,16 @@ var file_sched_v1_api_proto_goTypes = []any{
 	(*SetMaintenanceRequest)(nil),     // 73: sched.v1.SetMaintenanceRequest
 	(*RemoveMaintenanceRequest)(nil),  // 74: sched.v1.RemoveMaintenanceRequest
 	(*GetUsageRequest)(nil),           // 75: sched.v1.GetUsageRequest
-	(*ExplainJobResponse)(nil),        // 76: sched.v1.ExplainJobResponse
-	(*ListQueuesResponse)(nil),        // 77: sched.v1.ListQueuesResponse
-	(*SetQueueResponse)(nil),          // 78: sched.v1.SetQueueResponse
-	(*RemoveQueueResponse)(nil),       // 79: sched.v1.RemoveQueueResponse
-	(*ListMaintenanceResponse)(nil),   // 80: sched.v1.ListMaintenanceResponse
-	(*SetMaintenanceResponse)(nil),    // 81: sched.v1.SetMaintenanceResponse
-	(*RemoveMaintenanceResponse)(nil), // 82: sched.v1.RemoveMaintenanceResponse
-	(*GetUsageResponse)(nil),          // 83: sched.v1.GetUsageResponse
+	(*ListHistoryRequest)(nil),        // 76: sched.v1.ListHistoryRequest
+	(*ExplainJobResponse)(nil),        // 77: sched.v1.ExplainJobResponse
+	(*ListQueuesResponse)(nil),        // 78: sched.v1.ListQueuesResponse
+	(*SetQueueResponse)(nil),          // 79: sched.v1.SetQueueResponse
+	(*RemoveQueueResponse)(nil),       // 80: sched.v1.RemoveQueueResponse
+	(*ListMaintenanceResponse)(nil),   // 81: sched.v1.ListMaintenanceResponse
+	(*SetMaintenanceResponse)(nil),    // 82: sched.v1.SetMaintenanceResponse
+	(*RemoveMaintenanceResponse)(nil), // 83: sched.v1.RemoveMaintenanceResponse
+	(*GetUsageResponse)(nil),          // 84: sched.v1.GetUsageResponse
+	(*ListHistoryResponse)(nil),       // 85: sched.v1.ListHistoryResponse
 }
 var file_sched_v1_api_proto_depIdxs = []int32{
 	0,  // 0: sched.v1.WhoAmIResponse.role:type_name -> sched.v1.Role
@@ -3436,49 +3439,51 @@ var file_sched_v1_api_proto_depIdxs = []int32{
 	73, // 63: sched.v1.Scheduler.SetMaintenance:input_type -> sched.v1.SetMaintenanceRequest
 	74, // 64: sched.v1.Scheduler.RemoveMaintenance:input_type -> sched.v1.RemoveMaintenanceRequest
 	75, // 65: sched.v1.Scheduler.GetUsage:input_type -> sched.v1.GetUsageRequest
-	31, // 66: sched.v1.Scheduler.QualifyNode:input_type -> sched.v1.QualifyNodeRequest
-	33, // 67: sched.v1.Scheduler.AfflictDevice:input_type -> sched.v1.AfflictDeviceRequest
-	35, // 68: sched.v1.Scheduler.ListEvidence:input_type -> sched.v1.ListEvidenceRequest
-	38, // 69: sched.v1.Scheduler.CreateToken:input_type -> sched.v1.CreateTokenRequest
-	40, // 70: sched.v1.Scheduler.ListTokens:input_type -> sched.v1.ListTokensRequest
-	42, // 71: sched.v1.Scheduler.RevokeToken:input_type -> sched.v1.RevokeTokenRequest
-	45, // 72: sched.v1.Scheduler.ListMembers:input_type -> sched.v1.ListMembersRequest
-	47, // 73: sched.v1.Scheduler.RemoveMember:input_type -> sched.v1.RemoveMemberRequest
-	50, // 74: sched.v1.Scheduler.Configure:input_type -> sched.v1.ConfigureRequest
-	53, // 75: sched.v1.Scheduler.ListAudit:input_type -> sched.v1.ListAuditRequest
-	2,  // 76: sched.v1.Scheduler.WhoAmI:output_type -> sched.v1.WhoAmIResponse
-	4,  // 77: sched.v1.Scheduler.Submit:output_type -> sched.v1.SubmitResponse
-	6,  // 78: sched.v1.Scheduler.Check:output_type -> sched.v1.CheckResponse
-	9,  // 79: sched.v1.Scheduler.GetJob:output_type -> sched.v1.GetJobResponse
-	11, // 80: sched.v1.Scheduler.ListJobs:output_type -> sched.v1.ListJobsResponse
-	13, // 81: sched.v1.Scheduler.CancelJob:output_type -> sched.v1.CancelJobResponse
-	15, // 82: sched.v1.Scheduler.HoldJob:output_type -> sched.v1.HoldJobResponse
-	76, // 83: sched.v1.Scheduler.ExplainJob:output_type -> sched.v1.ExplainJobResponse
-	18, // 84: sched.v1.Scheduler.StreamLogs:output_type -> sched.v1.StreamLogsResponse
-	22, // 85: sched.v1.Scheduler.Exec:output_type -> sched.v1.ExecResponse
-	24, // 86: sched.v1.Scheduler.ListNodes:output_type -> sched.v1.ListNodesResponse
-	26, // 87: sched.v1.Scheduler.DrainNode:output_type -> sched.v1.DrainNodeResponse
-	28, // 88: sched.v1.Scheduler.RemoveNode:output_type -> sched.v1.RemoveNodeResponse
-	30, // 89: sched.v1.Scheduler.LabelNode:output_type -> sched.v1.LabelNodeResponse
-	77, // 90: sched.v1.Scheduler.ListQueues:output_type -> sched.v1.ListQueuesResponse
-	78, // 91: sched.v1.Scheduler.SetQueue:output_type -> sched.v1.SetQueueResponse
-	79, // 92: sched.v1.Scheduler.RemoveQueue:output_type -> sched.v1.RemoveQueueResponse
-	80, // 93: sched.v1.Scheduler.ListMaintenance:output_type -> sched.v1.ListMaintenanceResponse
-	81, // 94: sched.v1.Scheduler.SetMaintenance:output_type -> sched.v1.SetMaintenanceResponse
-	82, // 95: sched.v1.Scheduler.RemoveMaintenance:output_type -> sched.v1.RemoveMaintenanceResponse
-	83, // 96: sched.v1.Scheduler.GetUsage:output_type -> sched.v1.GetUsageResponse
-	32, // 97: sched.v1.Scheduler.QualifyNode:output_type -> sched.v1.QualifyNodeResponse
-	34, // 98: sched.v1.Scheduler.AfflictDevice:output_type -> sched.v1.AfflictDeviceResponse
-	36, // 99: sched.v1.Scheduler.ListEvidence:output_type -> sched.v1.ListEvidenceResponse
-	39, // 100: sched.v1.Scheduler.CreateToken:output_type -> sched.v1.CreateTokenResponse
-	41, // 101: sched.v1.Scheduler.ListTokens:output_type -> sched.v1.ListTokensResponse
-	43, // 102: sched.v1.Scheduler.RevokeToken:output_type -> sched.v1.RevokeTokenResponse
-	46, // 103: sched.v1.Scheduler.ListMembers:output_type -> sched.v1.ListMembersResponse
-	48, // 104: sched.v1.Scheduler.RemoveMember:output_type -> sched.v1.RemoveMemberResponse
-	51, // 105: sched.v1.Scheduler.Configure:output_type -> sched.v1.ConfigureResponse
-	54, // 106: sched.v1.Scheduler.ListAudit:output_type -> sched.v1.ListAuditResponse
-	76, // [76:107] is the sub-list for method output_type
-	45, // [45:76] is the sub-list for method input_type
+	76, // 66: sched.v1.Scheduler.ListHistory:input_type -> sched.v1.ListHistoryRequest
+	31, // 67: sched.v1.Scheduler.QualifyNode:input_type -> sched.v1.QualifyNodeRequest
+	33, // 68: sched.v1.Scheduler.AfflictDevice:input_type -> sched.v1.AfflictDeviceRequest
+	35, // 69: sched.v1.Scheduler.ListEvidence:input_type -> sched.v1.ListEvidenceRequest
+	38, // 70: sched.v1.Scheduler.CreateToken:input_type -> sched.v1.CreateTokenRequest
+	40, // 71: sched.v1.Scheduler.ListTokens:input_type -> sched.v1.ListTokensRequest
+	42, // 72: sched.v1.Scheduler.RevokeToken:input_type -> sched.v1.RevokeTokenRequest
+	45, // 73: sched.v1.Scheduler.ListMembers:input_type -> sched.v1.ListMembersRequest
+	47, // 74: sched.v1.Scheduler.RemoveMember:input_type -> sched.v1.RemoveMemberRequest
+	50, // 75: sched.v1.Scheduler.Configure:input_type -> sched.v1.ConfigureRequest
+	53, // 76: sched.v1.Scheduler.ListAudit:input_type -> sched.v1.ListAuditRequest
+	2,  // 77: sched.v1.Scheduler.WhoAmI:output_type -> sched.v1.WhoAmIResponse
+	4,  // 78: sched.v1.Scheduler.Submit:output_type -> sched.v1.SubmitResponse
+	6,  // 79: sched.v1.Scheduler.Check:output_type -> sched.v1.CheckResponse
+	9,  // 80: sched.v1.Scheduler.GetJob:output_type -> sched.v1.GetJobResponse
+	11, // 81: sched.v1.Scheduler.ListJobs:output_type -> sched.v1.ListJobsResponse
+	13, // 82: sched.v1.Scheduler.CancelJob:output_type -> sched.v1.CancelJobResponse
+	15, // 83: sched.v1.Scheduler.HoldJob:output_type -> sched.v1.HoldJobResponse
+	77, // 84: sched.v1.Scheduler.ExplainJob:output_type -> sched.v1.ExplainJobResponse
+	18, // 85: sched.v1.Scheduler.StreamLogs:output_type -> sched.v1.StreamLogsResponse
+	22, // 86: sched.v1.Scheduler.Exec:output_type -> sched.v1.ExecResponse
+	24, // 87: sched.v1.Scheduler.ListNodes:output_type -> sched.v1.ListNodesResponse
+	26, // 88: sched.v1.Scheduler.DrainNode:output_type -> sched.v1.DrainNodeResponse
+	28, // 89: sched.v1.Scheduler.RemoveNode:output_type -> sched.v1.RemoveNodeResponse
+	30, // 90: sched.v1.Scheduler.LabelNode:output_type -> sched.v1.LabelNodeResponse
+	78, // 91: sched.v1.Scheduler.ListQueues:output_type -> sched.v1.ListQueuesResponse
+	79, // 92: sched.v1.Scheduler.SetQueue:output_type -> sched.v1.SetQueueResponse
+	80, // 93: sched.v1.Scheduler.RemoveQueue:output_type -> sched.v1.RemoveQueueResponse
+	81, // 94: sched.v1.Scheduler.ListMaintenance:output_type -> sched.v1.ListMaintenanceResponse
+	82, // 95: sched.v1.Scheduler.SetMaintenance:output_type -> sched.v1.SetMaintenanceResponse
+	83, // 96: sched.v1.Scheduler.RemoveMaintenance:output_type -> sched.v1.RemoveMaintenanceResponse
+	84, // 97: sched.v1.Scheduler.GetUsage:output_type -> sched.v1.GetUsageResponse
+	85, // 98: sched.v1.Scheduler.ListHistory:output_type -> sched.v1.ListHistoryResponse
+	32, // 99: sched.v1.Scheduler.QualifyNode:output_type -> sched.v1.QualifyNodeResponse
+	34, // 100: sched.v1.Scheduler.AfflictDevice:output_type -> sched.v1.AfflictDeviceResponse
+	36, // 101: sched.v1.Scheduler.ListEvidence:output_type -> sched.v1.ListEvidenceResponse
+	39, // 102: sched.v1.Scheduler.CreateToken:output_type -> sched.v1.CreateTokenResponse
+	41, // 103: sched.v1.Scheduler.ListTokens:output_type -> sched.v1.ListTokensResponse
+	43, // 104: sched.v1.Scheduler.RevokeToken:output_type -> sched.v1.RevokeTokenResponse
+	46, // 105: sched.v1.Scheduler.ListMembers:output_type -> sched.v1.ListMembersResponse
+	48, // 106: sched.v1.Scheduler.RemoveMember:output_type -> sched.v1.RemoveMemberResponse
+	51, // 107: sched.v1.Scheduler.Configure:output_type -> sched.v1.ConfigureResponse
+	54, // 108: sched.v1.Scheduler.ListAudit:output_type -> sched.v1.ListAuditResponse
+	77, // [77:109] is the sub-list for method output_type
+	45, // [45:77] is the sub-list for method input_type
 	45, // [45:45] is the sub-list for extension type_name
 	45, // [45:45] is the sub-list for extension extendee
 	0,  // [0:45] is the sub-list for field type_name

@@ -1238,6 +1238,254 @@ func (x *Fall) GetNodes() []string {
 	return nil
 }
 
+type ListHistoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the previous page: the first element to list.
+	PageJob       uint64 `protobuf:"varint,1,opt,name=page_job,json=pageJob,proto3" json:"page_job,omitempty"`
+	PagePosition  uint32 `protobuf:"varint,2,opt,name=page_position,json=pagePosition,proto3" json:"page_position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListHistoryRequest) Reset() {
+	*x = ListHistoryRequest{}
+	mi := &file_sched_v1_queue_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListHistoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListHistoryRequest) ProtoMessage() {}
+
+func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_queue_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
+func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
+	return file_sched_v1_queue_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListHistoryRequest) GetPageJob() uint64 {
+	if x != nil {
+		return x.PageJob
+	}
+	return 0
+}
+
+func (x *ListHistoryRequest) GetPagePosition() uint32 {
+	if x != nil {
+		return x.PagePosition
+	}
+	return 0
+}
+
+type ListHistoryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By id. An array may go on in the next page.
+	Jobs []*PastJob `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	// 0 on the last page.
+	NextPageJob      uint64 `protobuf:"varint,2,opt,name=next_page_job,json=nextPageJob,proto3" json:"next_page_job,omitempty"`
+	NextPagePosition uint32 `protobuf:"varint,3,opt,name=next_page_position,json=nextPagePosition,proto3" json:"next_page_position,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *ListHistoryResponse) Reset() {
+	*x = ListHistoryResponse{}
+	mi := &file_sched_v1_queue_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListHistoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListHistoryResponse) ProtoMessage() {}
+
+func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_queue_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
+func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
+	return file_sched_v1_queue_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ListHistoryResponse) GetJobs() []*PastJob {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *ListHistoryResponse) GetNextPageJob() uint64 {
+	if x != nil {
+		return x.NextPageJob
+	}
+	return 0
+}
+
+func (x *ListHistoryResponse) GetNextPagePosition() uint32 {
+	if x != nil {
+		return x.NextPagePosition
+	}
+	return 0
+}
+
+// What a replay needs of a job that has run.
+type PastJob struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Owner string                 `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Only what placement reads.
+	Spec          *JobSpec   `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
+	Runs          []*PastRun `protobuf:"bytes,4,rep,name=runs,proto3" json:"runs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PastJob) Reset() {
+	*x = PastJob{}
+	mi := &file_sched_v1_queue_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PastJob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PastJob) ProtoMessage() {}
+
+func (x *PastJob) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_queue_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PastJob.ProtoReflect.Descriptor instead.
+func (*PastJob) Descriptor() ([]byte, []int) {
+	return file_sched_v1_queue_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *PastJob) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *PastJob) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *PastJob) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *PastJob) GetRuns() []*PastRun {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+// One element, with all its attempts.
+type PastRun struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	ArrayIndex *uint32                `protobuf:"varint,1,opt,name=array_index,json=arrayIndex,proto3,oneof" json:"array_index,omitempty"`
+	// Its submission; or its placement, if it waited for a release, another job or its array's cap.
+	ReadyAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=ready_at,json=readyAt,proto3" json:"ready_at,omitempty"`
+	// How long it has held an allocation.
+	Ran           *durationpb.Duration `protobuf:"bytes,3,opt,name=ran,proto3" json:"ran,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PastRun) Reset() {
+	*x = PastRun{}
+	mi := &file_sched_v1_queue_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PastRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PastRun) ProtoMessage() {}
+
+func (x *PastRun) ProtoReflect() protoreflect.Message {
+	mi := &file_sched_v1_queue_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PastRun.ProtoReflect.Descriptor instead.
+func (*PastRun) Descriptor() ([]byte, []int) {
+	return file_sched_v1_queue_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *PastRun) GetArrayIndex() uint32 {
+	if x != nil && x.ArrayIndex != nil {
+		return *x.ArrayIndex
+	}
+	return 0
+}
+
+func (x *PastRun) GetReadyAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReadyAt
+	}
+	return nil
+}
+
+func (x *PastRun) GetRan() *durationpb.Duration {
+	if x != nil {
+		return x.Ran
+	}
+	return nil
+}
+
 var File_sched_v1_queue_proto protoreflect.FileDescriptor
 
 const file_sched_v1_queue_proto_rawDesc = "" +
@@ -1331,7 +1579,25 @@ const file_sched_v1_queue_proto_rawDesc = "" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1d\n" +
 	"\n" +
 	"node_count\x18\x03 \x01(\rR\tnodeCount\x12\x14\n" +
-	"\x05nodes\x18\x04 \x03(\tR\x05nodesB1Z/github.com/sched/sched/protocol/schedv1b\x06proto3"
+	"\x05nodes\x18\x04 \x03(\tR\x05nodes\"T\n" +
+	"\x12ListHistoryRequest\x12\x19\n" +
+	"\bpage_job\x18\x01 \x01(\x04R\apageJob\x12#\n" +
+	"\rpage_position\x18\x02 \x01(\rR\fpagePosition\"\x8e\x01\n" +
+	"\x13ListHistoryResponse\x12%\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x11.sched.v1.PastJobR\x04jobs\x12\"\n" +
+	"\rnext_page_job\x18\x02 \x01(\x04R\vnextPageJob\x12,\n" +
+	"\x12next_page_position\x18\x03 \x01(\rR\x10nextPagePosition\"}\n" +
+	"\aPastJob\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12%\n" +
+	"\x04spec\x18\x03 \x01(\v2\x11.sched.v1.JobSpecR\x04spec\x12%\n" +
+	"\x04runs\x18\x04 \x03(\v2\x11.sched.v1.PastRunR\x04runs\"\xa3\x01\n" +
+	"\aPastRun\x12$\n" +
+	"\varray_index\x18\x01 \x01(\rH\x00R\n" +
+	"arrayIndex\x88\x01\x01\x125\n" +
+	"\bready_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\areadyAt\x12+\n" +
+	"\x03ran\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ranB\x0e\n" +
+	"\f_array_indexB1Z/github.com/sched/sched/protocol/schedv1b\x06proto3"
 
 var (
 	file_sched_v1_queue_proto_rawDescOnce sync.Once
@@ -1345,7 +1611,7 @@ func file_sched_v1_queue_proto_rawDescGZIP() []byte {
 	return file_sched_v1_queue_proto_rawDescData
 }
 
-var file_sched_v1_queue_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_sched_v1_queue_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_sched_v1_queue_proto_goTypes = []any{
 	(*Queue)(nil),                     // 0: sched.v1.Queue
 	(*ListQueuesRequest)(nil),         // 1: sched.v1.ListQueuesRequest
@@ -1368,33 +1634,43 @@ var file_sched_v1_queue_proto_goTypes = []any{
 	(*ExplainJobResponse)(nil),        // 18: sched.v1.ExplainJobResponse
 	(*Explanation)(nil),               // 19: sched.v1.Explanation
 	(*Fall)(nil),                      // 20: sched.v1.Fall
-	(*durationpb.Duration)(nil),       // 21: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),     // 22: google.protobuf.Timestamp
-	(*JobRef)(nil),                    // 23: sched.v1.JobRef
-	(JobState)(0),                     // 24: sched.v1.JobState
+	(*ListHistoryRequest)(nil),        // 21: sched.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),       // 22: sched.v1.ListHistoryResponse
+	(*PastJob)(nil),                   // 23: sched.v1.PastJob
+	(*PastRun)(nil),                   // 24: sched.v1.PastRun
+	(*durationpb.Duration)(nil),       // 25: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),     // 26: google.protobuf.Timestamp
+	(*JobRef)(nil),                    // 27: sched.v1.JobRef
+	(JobState)(0),                     // 28: sched.v1.JobState
+	(*JobSpec)(nil),                   // 29: sched.v1.JobSpec
 }
 var file_sched_v1_queue_proto_depIdxs = []int32{
-	21, // 0: sched.v1.Queue.min_run:type_name -> google.protobuf.Duration
-	21, // 1: sched.v1.Queue.max_time:type_name -> google.protobuf.Duration
+	25, // 0: sched.v1.Queue.min_run:type_name -> google.protobuf.Duration
+	25, // 1: sched.v1.Queue.max_time:type_name -> google.protobuf.Duration
 	0,  // 2: sched.v1.ListQueuesResponse.queues:type_name -> sched.v1.Queue
 	0,  // 3: sched.v1.SetQueueRequest.queue:type_name -> sched.v1.Queue
 	0,  // 4: sched.v1.SetQueueResponse.queue:type_name -> sched.v1.Queue
-	22, // 5: sched.v1.Maintenance.from:type_name -> google.protobuf.Timestamp
-	22, // 6: sched.v1.Maintenance.until:type_name -> google.protobuf.Timestamp
+	26, // 5: sched.v1.Maintenance.from:type_name -> google.protobuf.Timestamp
+	26, // 6: sched.v1.Maintenance.until:type_name -> google.protobuf.Timestamp
 	7,  // 7: sched.v1.ListMaintenanceResponse.windows:type_name -> sched.v1.Maintenance
 	7,  // 8: sched.v1.SetMaintenanceRequest.window:type_name -> sched.v1.Maintenance
 	7,  // 9: sched.v1.SetMaintenanceResponse.window:type_name -> sched.v1.Maintenance
 	16, // 10: sched.v1.GetUsageResponse.usage:type_name -> sched.v1.Usage
-	23, // 11: sched.v1.ExplainJobRequest.job:type_name -> sched.v1.JobRef
+	27, // 11: sched.v1.ExplainJobRequest.job:type_name -> sched.v1.JobRef
 	19, // 12: sched.v1.ExplainJobResponse.explanation:type_name -> sched.v1.Explanation
-	24, // 13: sched.v1.Explanation.state:type_name -> sched.v1.JobState
+	28, // 13: sched.v1.Explanation.state:type_name -> sched.v1.JobState
 	20, // 14: sched.v1.Explanation.falls:type_name -> sched.v1.Fall
-	22, // 15: sched.v1.Explanation.expected_start:type_name -> google.protobuf.Timestamp
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	26, // 15: sched.v1.Explanation.expected_start:type_name -> google.protobuf.Timestamp
+	23, // 16: sched.v1.ListHistoryResponse.jobs:type_name -> sched.v1.PastJob
+	29, // 17: sched.v1.PastJob.spec:type_name -> sched.v1.JobSpec
+	24, // 18: sched.v1.PastJob.runs:type_name -> sched.v1.PastRun
+	26, // 19: sched.v1.PastRun.ready_at:type_name -> google.protobuf.Timestamp
+	25, // 20: sched.v1.PastRun.ran:type_name -> google.protobuf.Duration
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_sched_v1_queue_proto_init() }
@@ -1405,13 +1681,14 @@ func file_sched_v1_queue_proto_init() {
 	file_sched_v1_job_proto_init()
 	file_sched_v1_queue_proto_msgTypes[0].OneofWrappers = []any{}
 	file_sched_v1_queue_proto_msgTypes[19].OneofWrappers = []any{}
+	file_sched_v1_queue_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sched_v1_queue_proto_rawDesc), len(file_sched_v1_queue_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -78,6 +78,8 @@ const (
 	SchedulerRemoveMaintenanceProcedure = "/sched.v1.Scheduler/RemoveMaintenance"
 	// SchedulerGetUsageProcedure is the fully-qualified name of the Scheduler's GetUsage RPC.
 	SchedulerGetUsageProcedure = "/sched.v1.Scheduler/GetUsage"
+	// SchedulerListHistoryProcedure is the fully-qualified name of the Scheduler's ListHistory RPC.
+	SchedulerListHistoryProcedure = "/sched.v1.Scheduler/ListHistory"
 	// SchedulerQualifyNodeProcedure is the fully-qualified name of the Scheduler's QualifyNode RPC.
 	SchedulerQualifyNodeProcedure = "/sched.v1.Scheduler/QualifyNode"
 	// SchedulerAfflictDeviceProcedure is the fully-qualified name of the Scheduler's AfflictDevice RPC.
@@ -126,6 +128,8 @@ type SchedulerClient interface {
 	SetMaintenance(context.Context, *schedv1.SetMaintenanceRequest) (*schedv1.SetMaintenanceResponse, error)
 	RemoveMaintenance(context.Context, *schedv1.RemoveMaintenanceRequest) (*schedv1.RemoveMaintenanceResponse, error)
 	GetUsage(context.Context, *schedv1.GetUsageRequest) (*schedv1.GetUsageResponse, error)
+	// For admins: the jobs that have run, as sched replay needs them.
+	ListHistory(context.Context, *schedv1.ListHistoryRequest) (*schedv1.ListHistoryResponse, error)
 	// Answers at once. Nodes and devices show "qualifying" until they have been checked.
 	QualifyNode(context.Context, *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error)
 	AfflictDevice(context.Context, *schedv1.AfflictDeviceRequest) (*schedv1.AfflictDeviceResponse, error)
@@ -277,6 +281,12 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("GetUsage")),
 			connect.WithClientOptions(opts...),
 		),
+		listHistory: connect.NewClient[schedv1.ListHistoryRequest, schedv1.ListHistoryResponse](
+			httpClient,
+			baseURL+SchedulerListHistoryProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ListHistory")),
+			connect.WithClientOptions(opts...),
+		),
 		qualifyNode: connect.NewClient[schedv1.QualifyNodeRequest, schedv1.QualifyNodeResponse](
 			httpClient,
 			baseURL+SchedulerQualifyNodeProcedure,
@@ -363,6 +373,7 @@ type schedulerClient struct {
 	setMaintenance    *connect.Client[schedv1.SetMaintenanceRequest, schedv1.SetMaintenanceResponse]
 	removeMaintenance *connect.Client[schedv1.RemoveMaintenanceRequest, schedv1.RemoveMaintenanceResponse]
 	getUsage          *connect.Client[schedv1.GetUsageRequest, schedv1.GetUsageResponse]
+	listHistory       *connect.Client[schedv1.ListHistoryRequest, schedv1.ListHistoryResponse]
 	qualifyNode       *connect.Client[schedv1.QualifyNodeRequest, schedv1.QualifyNodeResponse]
 	afflictDevice     *connect.Client[schedv1.AfflictDeviceRequest, schedv1.AfflictDeviceResponse]
 	listEvidence      *connect.Client[schedv1.ListEvidenceRequest, schedv1.ListEvidenceResponse]
@@ -556,6 +567,15 @@ func (c *schedulerClient) GetUsage(ctx context.Context, req *schedv1.GetUsageReq
 	return nil, err
 }
 
+// ListHistory calls sched.v1.Scheduler.ListHistory.
+func (c *schedulerClient) ListHistory(ctx context.Context, req *schedv1.ListHistoryRequest) (*schedv1.ListHistoryResponse, error) {
+	response, err := c.listHistory.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // QualifyNode calls sched.v1.Scheduler.QualifyNode.
 func (c *schedulerClient) QualifyNode(ctx context.Context, req *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error) {
 	response, err := c.qualifyNode.CallUnary(ctx, connect.NewRequest(req))
@@ -672,6 +692,8 @@ type SchedulerHandler interface {
 	SetMaintenance(context.Context, *schedv1.SetMaintenanceRequest) (*schedv1.SetMaintenanceResponse, error)
 	RemoveMaintenance(context.Context, *schedv1.RemoveMaintenanceRequest) (*schedv1.RemoveMaintenanceResponse, error)
 	GetUsage(context.Context, *schedv1.GetUsageRequest) (*schedv1.GetUsageResponse, error)
+	// For admins: the jobs that have run, as sched replay needs them.
+	ListHistory(context.Context, *schedv1.ListHistoryRequest) (*schedv1.ListHistoryResponse, error)
 	// Answers at once. Nodes and devices show "qualifying" until they have been checked.
 	QualifyNode(context.Context, *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error)
 	AfflictDevice(context.Context, *schedv1.AfflictDeviceRequest) (*schedv1.AfflictDeviceResponse, error)
@@ -819,6 +841,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("GetUsage")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerListHistoryHandler := connect.NewUnaryHandlerSimple(
+		SchedulerListHistoryProcedure,
+		svc.ListHistory,
+		connect.WithSchema(schedulerMethods.ByName("ListHistory")),
+		connect.WithHandlerOptions(opts...),
+	)
 	schedulerQualifyNodeHandler := connect.NewUnaryHandlerSimple(
 		SchedulerQualifyNodeProcedure,
 		svc.QualifyNode,
@@ -923,6 +951,8 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerRemoveMaintenanceHandler.ServeHTTP(w, r)
 		case SchedulerGetUsageProcedure:
 			schedulerGetUsageHandler.ServeHTTP(w, r)
+		case SchedulerListHistoryProcedure:
+			schedulerListHistoryHandler.ServeHTTP(w, r)
 		case SchedulerQualifyNodeProcedure:
 			schedulerQualifyNodeHandler.ServeHTTP(w, r)
 		case SchedulerAfflictDeviceProcedure:
@@ -1034,6 +1064,10 @@ func (UnimplementedSchedulerHandler) RemoveMaintenance(context.Context, *schedv1
 
 func (UnimplementedSchedulerHandler) GetUsage(context.Context, *schedv1.GetUsageRequest) (*schedv1.GetUsageResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.GetUsage is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) ListHistory(context.Context, *schedv1.ListHistoryRequest) (*schedv1.ListHistoryResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sched.v1.Scheduler.ListHistory is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) QualifyNode(context.Context, *schedv1.QualifyNodeRequest) (*schedv1.QualifyNodeResponse, error) {

@@ -73,6 +73,7 @@ var access = map[string]kind{
 	rpc.SchedulerGetUsageProcedure:        people,
 
 	rpc.SchedulerSetQueueProcedure:          admin,
+	rpc.SchedulerListHistoryProcedure:       admin,
 	rpc.SchedulerRemoveQueueProcedure:       admin,
 	rpc.SchedulerSetMaintenanceProcedure:    admin,
 	rpc.SchedulerRemoveMaintenanceProcedure: admin,

@@ -71,6 +71,7 @@ func rules(attempt *wire.AttemptID) []rule {
 		{route: "RemoveNode", allowed: "admin"},
 		{"LabelNode", "admin", &schedv1.LabelNodeRequest{Name: "other-node", Labels: map[string]string{"rack": "a"}}},
 		{"SetQueue", "admin", &schedv1.SetQueueRequest{Queue: &schedv1.Queue{Name: "night"}}},
+		{"ListHistory", "admin", &schedv1.ListHistoryRequest{}},
 		{route: "RemoveQueue", allowed: "admin"},
 		{route: "SetMaintenance", allowed: "admin"},
 		{route: "RemoveMaintenance", allowed: "admin"},

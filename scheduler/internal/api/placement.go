@@ -155,3 +155,10 @@ func (s *Server) LabelNode(ctx context.Context, req *schedv1.LabelNodeRequest) (
 	n, err := read(s, func(v *state.View) (*schedv1.Node, error) { return v.DescribeNode(req.GetName()) })
 	return &schedv1.LabelNodeResponse{Node: n}, err
 }
+
+// ListHistory gives a page of the jobs that have run.
+func (s *Server) ListHistory(_ context.Context, req *schedv1.ListHistoryRequest) (*schedv1.ListHistoryResponse, error) {
+	return read(s, func(v *state.View) (*schedv1.ListHistoryResponse, error) {
+		return v.Past(req, time.Now(), pageBytes), nil
+	})
+}

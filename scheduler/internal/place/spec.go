@@ -55,6 +55,14 @@ func JobOf(id uint64, spec *schedv1.JobSpec, shape *Shape, submitted time.Time) 
 	}
 }
 
+// JobFields copies all that JobOf and ShapeOf read of a spec.
+func JobFields(s *schedv1.JobSpec) *schedv1.JobSpec {
+	fields := ShapeFields(s)
+	fields.Queue, fields.Priority, fields.TimeLimit, fields.Grace = s.GetQueue(), s.GetPriority(), s.GetTimeLimit(), s.GetGrace()
+	fields.NoRestart, fields.Interactive = s.GetNoRestart(), s.GetInteractive()
+	return fields
+}
+
 // QueueOf gives what placement needs of a queue's settings; nil has the defaults.
 func QueueOf(q *schedv1.Queue) Queue {
 	settings := Queue{Priority: q.GetPriority(), Quota: int64(q.GetQuotaMilli()), Preempt: q.GetPreempt(), MinRun: DefaultMinRun}
