@@ -114,8 +114,9 @@ func (b *Binary) only(t Target, hasKernels bool) {
 }
 
 func (b *Binary) readCubin(file *io.SectionReader) error {
-	if file.Size() > cubin.MaxBytes {
-		return fmt.Errorf("the cubin has %d bytes, and the limit is %d", file.Size(), cubin.MaxBytes)
+	const most = 64 << 20 // it is read whole
+	if file.Size() > most {
+		return fmt.Errorf("the cubin has %d bytes, and the limit is %d", file.Size(), most)
 	}
 	data := make([]byte, file.Size())
 	if _, err := file.ReadAt(data, 0); err != nil {

@@ -26,7 +26,7 @@ const (
 	specificOnly = 0x100000
 	familyOnly   = 0x200000
 
-	// PyTorch's library has 5,000 entries, 16 targets and 6 kinds of unit.
+	// PyTorch's library has some 5,000 entries, for 16 targets.
 	maxHeaders = 1 << 20
 	maxTargets = 256
 	maxUnits   = 4096
