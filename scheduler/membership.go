@@ -54,6 +54,8 @@ func (s *server) keepMembership(ctx context.Context) error {
 				continue
 			}
 			announced = time.Now()
+			// One that has joined since the last poll may be the only one left to ask.
+			s.cluster.Include(wire.APIs(servers))
 			switch err := s.announce(ctx); {
 			case connect.IsWireError(err) && (connect.CodeOf(err) == connect.CodePermissionDenied || connect.CodeOf(err) == connect.CodeFailedPrecondition):
 				return err

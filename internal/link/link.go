@@ -130,6 +130,17 @@ func (l *Link) Learn(servers []string) {
 	}
 }
 
+// Include adds servers to try last. Unlike Learn it drops none, so the list may be out of date.
+func (l *Link) Include(servers []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, server := range servers {
+		if !slices.Contains(l.servers, server) {
+			l.servers = append(slices.Clip(l.servers), server)
+		}
+	}
+}
+
 // Send makes a plain request. An answer other than 2xx becomes a Connect
 // error, so that callers treat files and calls alike.
 func (l *Link) Send(ctx context.Context, method, path string, body io.Reader, size int64) (*http.Response, error) {

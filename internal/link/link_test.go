@@ -85,6 +85,22 @@ func get(ctx context.Context, l *Link) (string, error) {
 	return string(body), err
 }
 
+func TestIncludeAddsServersAndDropsNone(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	away := func(name string) string {
+		return c.serve(says(http.StatusServiceUnavailable, `{"code":"unavailable","message":"`+name+`"}`))
+	}
+	first, second, third := away("first"), away("second"), away("third")
+	l := c.link(nil, first, second)
+	l.Include([]string{third, first})
+	for _, want := range []string{"first", "second", "third", "first", "second"} {
+		if _, err := get(t.Context(), l); !strings.Contains(fmt.Sprint(err), want) {
+			t.Fatalf("got %v, want the answer of the %s", err, want)
+		}
+	}
+}
+
 func TestMovesOnFromEachKindOfFailure(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
