@@ -94,7 +94,24 @@ func TestFullDisksAreNamedAndOutlasted(t *testing.T) {
 	kept, founder := w.Submit("--hold", "--", "true"), w.servers[0]
 	founder.Stop()
 	w.fill(founder)
-	founder.Start()
+	founder.Launch()
+	// What it has missed may or may not fit in the free pages of its log.
+	rig.Eventually(t, "it catches up, or names the disk", func() bool { return founder.Said(" is ready") || founder.Said(diskFull) })
+
+	// Now it cannot catch up, so a rolling restart must not go on to the next server.
+	founder.Stop()
+	for range 10 {
+		w.Submit("--hold", "--", "true", strings.Repeat("x", 100<<10))
+	}
+	founder.Launch()
+	rig.Eventually(t, "it names the disk", func() bool { return founder.Said(diskFull) })
+	w.Run("run", "--cpus", "0.1", "--", "true")
+	if founder.Said(" is ready") {
+		t.Fatal("a server that cannot store what it has missed says that it is ready")
+	}
+	rig.Must(t, founder.resize(diskSize))
+	founder.AwaitReady()
+
 	for _, server := range w.servers {
 		w.fill(server)
 	}

@@ -41,7 +41,7 @@ var mutants = []mutant{
 		"cut off an agent", noCardTwice,
 	}, {
 		"only a gang's first node is booked", stateFolder + "attempts.go",
-		"for rank, share := range p.GetShares() {", "for rank, share := range p.GetShares()[:1] {",
+		"for _, share := range p.GetShares() {", "for _, share := range p.GetShares()[:1] {",
 		"pause a follower", wholeGangs,
 	}, {
 		"the shim never sees its lease run out", "agent/internal/shim/lease.go",

@@ -184,12 +184,11 @@ func (n *nemesis) cutOneWay(h *host) {
 
 // fillServer also uses up the free pages within raft's log, if the cluster can still write.
 func (n *nemesis) fillServer(h *host) {
-	const complaint = "the disk is full"
-	before := strings.Count(h.Log(), complaint)
+	before := strings.Count(h.Log(), diskFull)
 	n.fill(h)
 	for deadline := time.Now().Add(2 * grace); time.Now().Before(deadline); addBallast(n.T.Context(), n.load.admin) {
-		if strings.Count(h.Log(), complaint) > before {
-			n.T.Logf("%s says: %s", h.Name, complaint)
+		if strings.Count(h.Log(), diskFull) > before {
+			n.T.Logf("%s says: %s", h.Name, diskFull)
 			return
 		}
 	}

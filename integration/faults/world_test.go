@@ -21,6 +21,7 @@ const (
 	grace        = 4 * time.Second
 	cardsPerNode = 4
 	diskSize     = "size=4g" // only what is written takes memory
+	diskFull     = "the disk is full"
 )
 
 // world is six hosts on one bridge. The test has an address on the bridge too, and is never cut off.

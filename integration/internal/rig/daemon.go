@@ -67,9 +67,12 @@ func (d *Daemon) AwaitReady() {
 		if !d.Running() {
 			d.t.Fatalf("%s has exited:\n%s", d.Name, d.Log()[d.from:])
 		}
-		return strings.Contains(d.Log()[d.from:], " is ready")
+		return d.Said(" is ready")
 	})
 }
+
+// Said reports whether the last start has printed the text.
+func (d *Daemon) Said(text string) bool { return strings.Contains(d.Log()[d.from:], text) }
 
 // Start launches it, and waits until it is ready.
 func (d *Daemon) Start() *Daemon {
