@@ -43,6 +43,13 @@ type leader struct {
 	dies       time.Duration
 }
 
+// One queue stops others' jobs by priority, and one to take back its quota.
+var queues = []*schedv1.Queue{
+	{Name: "urgent", Priority: 1, Preempt: true, MinRun: durationpb.New(time.Second)},
+	{Name: "owed", QuotaMilli: 2000, MinRun: durationpb.New(time.Second)},
+	{Name: "spare", MinRun: durationpb.New(time.Second)},
+}
+
 func newCluster(w *world) *cluster {
 	c := &cluster{world: w, truth: state.New()}
 	commands := []*statepb.Command{{Command: &statepb.Command_Found{Found: &statepb.Found{
@@ -51,6 +58,11 @@ func newCluster(w *world) *cluster {
 	}}}}
 	for _, h := range w.hosts {
 		commands = append(commands, &statepb.Command{Command: &statepb.Command_JoinNode{JoinNode: &statepb.Node{Name: h.name, Key: []byte(h.name)}}})
+	}
+	for _, q := range queues {
+		commands = append(commands, &statepb.Command{Command: &statepb.Command_SetQueue{SetQueue: &schedv1.SetQueueRequest{
+			Queue: q, Fields: []string{"priority", "quota_milli", "preempt", "min_run"},
+		}}})
 	}
 	c.commit(c.encode(commands))
 	c.elect()
@@ -212,6 +224,10 @@ func (l *leader) step() {
 		for _, command := range commands {
 			if node := command.GetNodeDown(); node != "" {
 				l.note("lost node", node)
+			} else if e := command.GetEvict(); e.GetReclaim() {
+				l.note("reclaim", e)
+			} else if e != nil {
+				l.note("preemption", e)
 			}
 		}
 		for i, r := range batch {

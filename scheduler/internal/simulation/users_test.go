@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sched/sched/internal/wire"
 	"github.com/sched/sched/protocol/jobspec"
@@ -38,6 +39,12 @@ func (u *users) invent(name string) *schedv1.JobSpec {
 	}
 	if most := slices.MaxFunc(u.hosts, func(a, b *host) int { return a.cards - b.cards }).cards; u.chance(0.2) {
 		spec.Nodes, spec.GpuMilli = 1, uint32(most)*1000
+	}
+	if u.chance(0.7) {
+		spec.Queue = queues[u.IntN(len(queues))].GetName()
+	}
+	if u.chance(0.3) { // so that others can be backfilled around it
+		spec.TimeLimit = durationpb.New(5*grace + u.upTo(5*grace))
 	}
 	if u.chance(0.2) {
 		spec.MinNodes = 1

@@ -37,7 +37,10 @@ func TestSimulation(t *testing.T) {
 	}
 	t.Log(seen)
 	// A simulation in which nothing goes wrong proves nothing.
-	for _, what := range []string{"lost node", "fenced", "abandoned", "restart", "repeated submit", "leader crash", "snapshot", "cancelled", "succeeded", "failed"} {
+	for _, what := range []string{
+		"lost node", "fenced", "abandoned", "restart", "repeated submit", "leader crash", "snapshot",
+		"preemption", "reclaim", "cancelled", "succeeded", "failed",
+	} {
 		if ran == seeds && seen[what] == 0 {
 			t.Errorf("no seed had a case of %q", what)
 		}
