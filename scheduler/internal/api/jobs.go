@@ -25,10 +25,14 @@ func (s *Server) Submit(ctx context.Context, req *schedv1.SubmitRequest) (*sched
 	resp, err := read(s, func(v *state.View) (*schedv1.SubmitResponse, error) {
 		if id := v.Submitted(owner, key); id != 0 {
 			return &schedv1.SubmitResponse{Id: id}, nil
-		} else if err := v.JoinQueue(owner, spec); err != nil || spec.GetQueueAnyway() {
+		} else if err := v.JoinQueue(owner, spec); err != nil {
 			return nil, err
 		}
-		return &schedv1.SubmitResponse{Refusal: v.Refuse(owner, spec)}, nil
+		verdict := &schedv1.SubmitResponse{Doubt: v.Doubt(owner, spec)}
+		if !spec.GetQueueAnyway() {
+			verdict.Refusal = v.Refuse(owner, spec)
+		}
+		return verdict, nil
 	})
 	if err != nil || resp.GetId() != 0 || resp.GetRefusal() != nil {
 		return resp, err
@@ -41,7 +45,7 @@ func (s *Server) Submit(ctx context.Context, req *schedv1.SubmitRequest) (*sched
 		}
 	}
 	result, err := propose(ctx, &statepb.Command{Command: &statepb.Command_Submit{Submit: &statepb.Submit{Owner: owner, IdempotencyKey: key, Spec: spec}}})
-	return &schedv1.SubmitResponse{Id: result.Job}, err
+	return &schedv1.SubmitResponse{Id: result.Job, Doubt: resp.GetDoubt()}, err
 }
 
 func (s *Server) complete(spec *schedv1.JobSpec) error {
@@ -59,7 +63,8 @@ func (s *Server) Check(ctx context.Context, req *schedv1.CheckRequest) (*schedv1
 		return nil, err
 	}
 	return read(s, func(v *state.View) (*schedv1.CheckResponse, error) {
-		return &schedv1.CheckResponse{Refusal: v.Refuse(owner, spec), Matches: v.Matches(owner, spec)}, v.JoinQueue(owner, spec)
+		verdict := &schedv1.CheckResponse{Refusal: v.Refuse(owner, spec), Matches: v.Matches(owner, spec), Doubt: v.Doubt(owner, spec)}
+		return verdict, v.JoinQueue(owner, spec)
 	})
 }
 

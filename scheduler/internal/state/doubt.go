@@ -1,0 +1,45 @@
+package state
+
+import (
+	"strings"
+
+	"github.com/sched/sched/protocol/contract"
+	"github.com/sched/sched/protocol/schedv1"
+	"github.com/sched/sched/scheduler/internal/place"
+)
+
+// Doubt names the classes of card that admit a job and meet none of its preferred alternatives, or returns nil.
+func (v *View) Doubt(owner string, spec *schedv1.JobSpec) (doubt *schedv1.Refusal) {
+	if len(spec.GetPreferred()) == 0 {
+		return nil
+	}
+	defer v.consult()()
+	shape := place.ShapeOf(owner, spec)
+	var preferred [][]contract.Demand
+	for _, p := range shape.Preferred {
+		preferred = append(preferred, p.Demands)
+	}
+	for _, m := range v.cluster.Matches(shape) {
+		// A class's members are alike, so its first node speaks for all.
+		for _, d := range v.cluster.Node(m.GetNodes()[0]).Devices {
+			_, admitted := contract.AdmitAny(shape.Alternatives, d.Supplies)
+			lack, met := contract.AdmitAny(preferred, d.Supplies)
+			if met || !admitted || !isOfModel(d, m.GetModel()) {
+				continue
+			}
+			if doubt == nil {
+				doubt = &schedv1.Refusal{Demand: lack.Wanted.Name, Wanted: lack.Wants(), Origin: lack.Wanted.Origin, Remedy: lack.Wanted.Remedy}
+			}
+			doubt.Offers = append(doubt.Offers, &schedv1.Offer{
+				Model: m.GetModel(), Nodes: m.GetNodes(), NodeCount: m.GetNodeCount(),
+				Demand: lack.Wanted.Name, Wanted: lack.Wants(), Supplies: schedv1.FromSupplies(lack.Offered),
+			})
+			break
+		}
+	}
+	return doubt
+}
+
+func isOfModel(d place.Device, label string) bool {
+	return label == d.Class.Model || d.Class.Modelled && strings.TrimSuffix(label, " (modelled)") == d.Class.Model
+}
