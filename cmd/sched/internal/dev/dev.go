@@ -119,7 +119,7 @@ func (c Config) runNodes(ctx context.Context) error {
 			return agent.Run(ctx, agent.Config{
 				Data: filepath.Join(c.Data, name), Join: token, Name: name, CPUs: c.CPUs, Devices: devices,
 				Backends: c.Backends, Shim: []string{self, "shim"}, StopTasksOnExit: true,
-				NoJoinCheck: true,
+				NoJoinCheck: c.throwaway, // its one job should not wait for checks
 				Log:         c.Log.With("node", name), Ready: func() { ready <- struct{}{} },
 			})
 		})
