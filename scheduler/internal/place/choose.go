@@ -1,6 +1,18 @@
 package place
 
-import "slices"
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+)
+
+const (
+	// A job with a time limit chooses among this many of the best nodes, by when their runs end.
+	endCandidates = 16
+	// It costs this many thousandths of a card to keep a node busy for e times as long.
+	prolongWeight = 300
+)
 
 // candidate is a node, and the cards that a share would have there.
 type candidate struct {
@@ -18,6 +30,8 @@ func (p *pass) choose(j *Job) (best []candidate, v verdict) {
 		chosen := p.candidates(j, p.want(s, model), max(most, s.MinNodes), &v)
 		if s.MaxNodes > 1 {
 			chosen = s.gang(chosen, max(most, s.MinNodes))
+		} else if len(chosen) > 1 {
+			chosen = append(chosen[:0], p.endsWithOthers(j, chosen))
 		}
 		if len(chosen) >= s.MinNodes && (best == nil || slices.Compare(s.quality(chosen), s.quality(best)) < 0) {
 			best = chosen
@@ -35,6 +49,8 @@ func (p *pass) candidates(j *Job, w *want, most int, v *verdict) (found []candid
 	s, end, enough := j.Shape, j.endFrom(p.now), most
 	if s.MaxNodes > 1 && p.survey().labelled {
 		enough = 4*most + 256
+	} else if s.MaxNodes == 1 && j.Limit > 0 && !p.policy.literal {
+		enough = endCandidates
 	}
 	var inDomain map[string]int
 	if s.Same != "" {
@@ -73,4 +89,18 @@ func (p *pass) candidates(j *Job, w *want, most int, v *verdict) (found []candid
 		*v = obstacle
 	}
 	return found
+}
+
+// endsWithOthers puts long jobs beside long ones, so that the other nodes come wholly free sooner.
+func (p *pass) endsWithOthers(j *Job, candidates []candidate) candidate {
+	cost := func(c candidate) float64 {
+		busy := time.Duration(0)
+		if bookings := c.node.bookings; len(bookings) > 0 {
+			busy = time.Duration(max(bookings[len(bookings)-1].run.end-p.now, 0))
+		}
+		return float64(c.score())/scoreScale + prolongWeight*max(math.Log((j.Limit.Hours()+1)/(busy.Hours()+1)), 0)
+	}
+	return slices.MinFunc(candidates, func(a, b candidate) int {
+		return cmp.Or(cmp.Compare(a.tier(), b.tier()), cmp.Compare(cost(a), cost(b)))
+	})
 }

@@ -118,13 +118,7 @@ func (h *hold) concede(j *Job, c candidate, end instant) {
 
 // binds reports whether a job must leave a hold its room. One within its queue's quota need not, for one that would borrow.
 func (p *pass) binds(h *hold, j *Job) bool {
-	switch {
-	case h == p.early:
-		return p.isSenior(h.job, j)
-	case j == p.elder && p.isSenior(j, h.job):
-		return false
-	}
-	return h.guaranteed || h.job.Queue == j.Queue || !p.queue(j.Queue).guarantees(j.Shape)
+	return h.job != j && (h.guaranteed || h.job.Queue == j.Queue || !p.queue(j.Queue).guarantees(j.Shape))
 }
 
 // delayed finds a hold that the share would delay. conceded counts, by hold,

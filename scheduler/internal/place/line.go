@@ -19,7 +19,6 @@ type waiting struct {
 // account is one user's jobs in one queue: those with cards, or those without, which no limit touches.
 type account struct {
 	heads *btree.BTreeG[*Job] // the first of each line
-	gangs *btree.BTreeG[*Job] // the first of each line of gangs, by age
 }
 
 type accountKey struct {
@@ -53,8 +52,8 @@ func newWaiting() waiting {
 	}
 }
 
-func (w *waiting) newTree(compare func(a, b *Job) int) *btree.BTreeG[*Job] {
-	return btree.NewWithFreeListG(treeDegree, func(a, b *Job) bool { return compare(a, b) < 0 }, w.spare)
+func (w *waiting) newTree() *btree.BTreeG[*Job] {
+	return btree.NewWithFreeListG(treeDegree, func(a, b *Job) bool { return a.compare(b) < 0 }, w.spare)
 }
 
 // Waits reports whether the job is in a cluster's queue.
@@ -71,10 +70,10 @@ func (c *Cluster) Enqueue(j *Job, claims int) {
 	}
 	key := j.lineKey()
 	if c.accounts[key.accountKey] == nil {
-		c.accounts[key.accountKey] = &account{heads: c.newTree((*Job).compare), gangs: c.newTree((*Job).compareAge)}
+		c.accounts[key.accountKey] = &account{heads: c.newTree()}
 	}
 	if c.lines[key] == nil {
-		c.lines[key] = &line{account: c.accounts[key.accountKey], jobs: c.newTree((*Job).compare)}
+		c.lines[key] = &line{account: c.accounts[key.accountKey], jobs: c.newTree()}
 	}
 	j.line, j.due = c.lines[key], c.policy.due(j)
 	j.line.change(func() { j.line.jobs.ReplaceOrInsert(j) })
@@ -103,13 +102,9 @@ func (l *line) change(change func()) {
 	if after, _ := l.jobs.Min(); after != before {
 		if before != nil {
 			l.account.heads.Delete(before)
-			l.account.gangs.Delete(before)
 		}
 		if after != nil {
 			l.account.heads.ReplaceOrInsert(after)
-		}
-		if after != nil && after.isGang() {
-			l.account.gangs.ReplaceOrInsert(after)
 		}
 	}
 }

@@ -68,15 +68,16 @@ func bestFit(c *Cluster, n *Node, s *Shape, _ int) int64 {
 	return -int64(100 * (1 - left/2))
 }
 
-// bySize lets short and small jobs go first, but never by more than two weeks.
+// bySize lets short and small jobs go first, but never by more than six days. A gang counts as smaller than it is,
+// since whole nodes take long enough to come free. docs/replay.md says how the settings were chosen.
 func bySize(j *Job) time.Duration {
-	const free, unlimited, most = time.Hour, 12 * time.Hour, 14 * 24 * time.Hour
+	const free, unlimited, most = time.Hour, 12 * time.Hour, 6 * 24 * time.Hour
 	if j.Limit == 0 {
 		return unlimited
 	}
-	size := math.Sqrt(max(float64(j.Shape.milli())/WholeCard, 1))
+	size := math.Pow(max(float64(j.Shape.milli())/WholeCard, 1), 0.75)
 	if j.Shape.MinNodes > 1 {
-		size = float64(j.Shape.MinNodes)
+		size = 0.7 * float64(j.Shape.MinNodes)
 	}
 	return time.Duration(min(float64(max(j.Limit-free, 0))*size, float64(most)))
 }

@@ -140,7 +140,9 @@ func (a *admission) falls(n *Node) []fall {
 	case s.Cards == 0 && !a.admits(n.Class, n.Supplies):
 		return []fall{a.classFall(n.Class, n.Supplies)}
 	case s.Cards > 0 && len(n.Devices) == 0:
-		return []fall{sizeFall(stageNoCards, "", "gpus", int64(s.Cards), 0, count)}
+		f := sizeFall(stageNoCards, "", "gpus", int64(s.Cards), 0, count)
+		f.refusal.Wanted.Remedy = "These nodes have no card; sched node show says what each has found."
+		return []fall{f}
 	case s.Cards > 0 && cards == 0:
 		falls := make([]fall, len(n.Devices))
 		for i, d := range n.Devices {

@@ -66,8 +66,6 @@ type pass struct {
 	failures    int
 	searches    int // for victims
 	holds       []*hold
-	elder       *Job
-	early       *hold               // the elder's, until its turn
 	stuck       map[lineKey]*Job    // the job at which a line has stopped
 	atLimit     map[accountKey]*Job // the job at which an account, or without a user a whole queue, has
 
@@ -89,17 +87,6 @@ func (p *pass) run() {
 	p.clearForMaintenance()
 	p.serveClaims()
 	p.lineUp(p.Fresh)
-	if !p.policy.literal {
-		p.reserveForElder()
-	}
-	p.takeTurns()
-	if p.early != nil { // so that no room is kept for a job that is never tried
-		p.bring(&turn{job: p.elder, outOfLine: true})
-		p.takeTurns()
-	}
-}
-
-func (p *pass) takeTurns() {
 	for t := p.next(); t != nil && p.told == nil; t = p.next() {
 		if p.shares >= p.Limit {
 			p.revisit(p.now)
@@ -160,9 +147,6 @@ type verdict struct {
 
 // try starts an element, clears room for it, or reserves some.
 func (p *pass) try(j *Job, e Element) verdict {
-	if j == p.elder {
-		p.dropEarly()
-	}
 	v := p.decide(j, e)
 	if v.cause != Starts {
 		p.failures++
@@ -202,7 +186,7 @@ func (p *pass) decide(j *Job, e Element) verdict {
 	if !backingOff && p.preempt(j, e) {
 		return verdict{cause: MakingRoom}
 	}
-	if len(p.holds) < p.policy.reservations || j == p.elder {
+	if len(p.holds) < p.policy.reservations {
 		if v.hold = p.reserve(j); v.hold != nil {
 			p.holds = append(p.holds, v.hold)
 		}
