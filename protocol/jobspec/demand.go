@@ -140,6 +140,11 @@ func anyAmount(text string) (amount, error) {
 	if size, err := ParseBytes(text); err == nil {
 		return amount{value: size, text: FormatBytes(size)}, nil
 	}
+	if each, isRate := strings.CutSuffix(text, "/s"); isRate {
+		if size, err := ParseBytes(each); err == nil {
+			return amount{value: size, text: FormatBytes(size) + "/s"}, nil
+		}
+	}
 	if !wordForm.MatchString(text) {
 		return amount{}, fmt.Errorf("%s is not an amount such as 64, 40GiB or 0xC7C0", quote(text))
 	}

@@ -6,6 +6,7 @@ import (
 )
 
 var demands = map[string]string{
+	"copy-rate >= 10GiB/s":        "resource at_least 10737418240 10 GiB/s",
 	"video-memory-bytes >= 40GiB": "resource at_least 42949672960 40 GiB",
 	"threads-per-block>=0100":     "resource at_least 100 ",
 	"instruction-set == 90":       "feature exactly 90 sm_90",
