@@ -46,6 +46,7 @@ func TestInspect(t *testing.T) {
 	}
 	rig.Write(t, filepath.Join(s.Dir, "k\x1b.ptx"), ".version 8.7\n.target sm_120a\n")
 	rig.Contains(t, s.Run("inspect", "k\x1b.ptx"), `k\x1b.ptx: PTX`, "instruction-set sm_120\n", "driver-version at least 570")
+	rig.Contains(t, s.Run("inspect", build(t, filepath.Join(s.Dir, "family"), "100f")), "\n  instruction-set sm_100, sm_103")
 }
 
 func TestDamagedFilesUnderAMemoryCap(t *testing.T) {

@@ -87,6 +87,15 @@ func TestSubmit(t *testing.T) {
 	refused(onCard("check", "--inspect", "cut", "--", "true"), "cut: the ELF file is truncated or damaged")
 }
 
+func TestAWarningNamesLikeNodesTogether(t *testing.T) {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	c := rig.Start(t, 1, 1, "--devices", "sm86:1")
+	c.Run("node", "qualify", "n1") // which puts it in a class of its own
+	c.AddAgent("--devices", "sm86:1", "--no-join-check")
+	build(t, filepath.Join(c.Dir, "mixed"), "80 90", "90")
+	rig.Contains(t, c.Exits(0, onCard("check", "--", "./mixed")...).Stderr, "warning: instruction-set", "on n1, n2\n")
+}
+
 func TestAThrowawayClusterSuitsTheBinary(t *testing.T) {
 	s := offline(t)
 	build(t, filepath.Join(s.Dir, "hopper"), "90")

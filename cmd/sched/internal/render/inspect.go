@@ -95,6 +95,9 @@ func (p *page) alternatives(title string, alternatives []*schedv1.Alternative) {
 			rows, lead, previous = append(rows, []string{lead + " " + list[0], rest}), "or", key
 		}
 	}
+	if len(rows) == len(common)+1 { // all merged, so no "or" follows
+		rows[len(common)][0] = strings.TrimPrefix(rows[len(common)][0], "and either ")
+	}
 	for i, row := range rows {
 		if rows[i] = []string{joinSet(" ", row...)}; i == 0 {
 			rows[i][0] = strings.TrimPrefix(rows[i][0], "and ")
