@@ -29,7 +29,7 @@ func (backend) InspectFile(_ context.Context, req *backendv1.InspectFileRequest)
 		resp.Summary += fmt.Sprintf(" of CUDA %d", binary.Toolkit)
 	}
 	for _, images := range binary.Images {
-		code := &backendv1.Code{Kind: string(images.Kind), Target: images.Target.String(), Images: uint32(images.Count)}
+		code := &backendv1.Code{Kind: string(images.Kind), Target: images.String(), Images: uint32(images.Count)}
 		if images.Kind == fatbin.PTX {
 			code.Version = compat.Version(images.Version)
 		}

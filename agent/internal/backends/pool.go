@@ -102,7 +102,9 @@ func (p *Pool) FileInspectors(only string) (inspectors []derive.Backend) {
 	for _, b := range p.backends {
 		if b.description.GetInspectsFiles() && (only == "" || b.name() == only) {
 			inspectors = append(inspectors, func(ctx context.Context, req *backendv1.InspectFileRequest) (*backendv1.InspectFileResponse, error) {
-				return ask(ctx, p, b.name(), func(c backendv1.BackendClient) (*backendv1.InspectFileResponse, error) { return c.InspectFile(ctx, req) })
+				return ask(ctx, p, b.name(), func(c backendv1.BackendClient) (*backendv1.InspectFileResponse, error) {
+					return c.InspectFile(ctx, req)
+				})
 			})
 		}
 	}

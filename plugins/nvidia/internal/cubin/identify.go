@@ -39,7 +39,9 @@ func Identify(data []byte) (id Identity, err error) {
 	return id, err
 }
 
-func (s symbol) isKernel() bool { return elf.ST_TYPE(s.Info) == elf.STT_FUNC && s.Other&entryPoint != 0 }
+func (s symbol) isKernel() bool {
+	return elf.ST_TYPE(s.Info) == elf.STT_FUNC && s.Other&entryPoint != 0
+}
 
 func (f *file) target() (instructionSet int, specific bool, err error) {
 	if flags := f.header.Flags; f.header.Ident[elf.EI_ABIVERSION] == 7 {

@@ -117,7 +117,7 @@ func (s *search) readScript(imports *python.Imports, path string) {
 func (s *search) addFrameworks(interpreter string, imports *python.Imports, doubt string) {
 	env := slices.Concat(imports.Own, python.EnvironmentOf(interpreter, s.variables))
 	for _, framework := range python.Frameworks {
-		for _, library := range python.Environment(env).Libraries(framework) {
+		for _, library := range env.Libraries(framework) {
 			if !imports.Has(framework.Module) {
 				library.Doubt = doubt
 			}
