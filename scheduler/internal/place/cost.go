@@ -12,8 +12,8 @@ import (
 const (
 	wasteWeight  = 2
 	cpuWeight    = 2
-	memoryWeight = 0.3
-	tooFewWeight = 0.3
+	memoryWeight = 1
+	tooFewWeight = 0.25 // at half of this, small jobs break up the nodes that wide ones need
 	priceWeight  = 2
 	tightWeight  = 1e-4 // only breaks ties
 	// lastOdds is the chance that an arrival is the last one that a card sees.
