@@ -53,7 +53,7 @@ func TestBackupAndRestore(t *testing.T) {
 	id, printed := counter.outcome()
 	log := c.Exits(0, "logs", id)
 	if log.Stdout != printed {
-		rig.Contains(t, log.Stderr, jobspec.FormatBytes(uint64(len(printed)-len(log.Stdout)))+" of the log of job "+id, "left out")
+		rig.Contains(t, log.Stderr, jobspec.FormatBytes(uint64(len(printed)-len(log.Stdout)))+" of the log of job "+id, "restore")
 	}
 	wantEqual(t, "the log's first line", log.Stdout[:2], "1\n")
 	wantEqual(t, "the log's end", log.Stdout[len(log.Stdout)-2:], printed[len(printed)-2:])

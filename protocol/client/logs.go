@@ -17,7 +17,7 @@ const maxResume = 5000
 // LogChunk is the next piece of one task's log.
 type LogChunk struct {
 	*schedv1.StreamLogsResponse
-	// Dropped counts the bytes just before this piece that a quota discarded.
+	// Dropped counts the bytes just before this piece that a quota discarded, or that were lost with a disk or in a restore.
 	Dropped uint64
 }
 

@@ -58,7 +58,7 @@ func (m *Merger) Write(chunk client.LogChunk) error {
 	}
 	if chunk.Dropped > 0 {
 		m.release(t)
-		m.announce(fmt.Sprintf("%s of the log of job %s, rank %d, are left out here: the log passed its quota",
+		m.announce(fmt.Sprintf("%s of the log of job %s, rank %d, are left out here: the log passed a quota, or they were lost with a disk or in a restore",
 			jobspec.FormatBytes(chunk.Dropped), m.name(at), t.rank))
 	}
 	if t.prefix == "" {

@@ -66,7 +66,7 @@ func TestMerge(t *testing.T) {
 				with(piece(0, 1, "b\n"), func(c *client.LogChunk) { c.At.Attempt = 2 }),
 				with(piece(0, 1, "c\n"), func(c *client.LogChunk) { c.At.Attempt, c.Dropped = 2, 2048 }),
 			},
-			want: "a\n<job 17, attempt 2:>b\n<2 KiB of the log of job 17, rank 0, are left out here: the log passed its quota>c\n",
+			want: "a\n<job 17, attempt 2:>b\n<2 KiB of the log of job 17, rank 0, are left out here: the log passed a quota, or they were lost with a disk or in a restore>c\n",
 		},
 	} {
 		var out strings.Builder
