@@ -139,6 +139,7 @@ func enter(t *testing.T) (plan trial, inside bool) {
 
 func (plan trial) pass(t *testing.T, test string) {
 	t.Parallel()
+	rig.Shell{T: t}.Run("--version") // so that go test sees which sources the copy depends on
 	if output, err := plan.inNamespaces(t, test, t.Output()); err != nil {
 		t.Fatalf("seed %d: %v\n%s", plan.Seed, err, strings.Join(breachLine.FindAllString(output, 20), "\n"))
 	}

@@ -161,9 +161,10 @@ func TestPackingOverbooksNothingAndDropsOnlyWhatFitsNowhere(t *testing.T) {
 		}
 		for i := range 50 + 100*seed {
 			p := pod{1000 * random.IntN(9), random.IntN(40), random.IntN(3), 1000, []string{"", "", "A", "B|C"}[random.IntN(4)]}
-			if p.cards == 0 {
+			switch p.cards {
+			case 0:
 				p.milli, p.models = 0, ""
-			} else if p.cards == 1 {
+			case 1:
 				p.milli = 100 * (1 + random.IntN(10))
 			}
 			pods[fmt.Sprint("p", i)], podList = p, podList+fmt.Sprintf("p%d,%d,%d,%d,%d,%s\n", i, p.cpu, p.memory, p.cards, p.milli, p.models)

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -47,6 +48,16 @@ func Main(m *testing.M) int {
 	}
 	return m.Run()
 }
+
+// noteSources shows go test the files that the binary is built from. Otherwise it would reuse a result after they have changed.
+var noteSources = sync.OnceFunc(func() {
+	_ = filepath.Walk(Root(), func(_ string, info os.FileInfo, err error) error { // it takes note of each Lstat
+		if err == nil && info.Name() == ".git" && info.IsDir() {
+			return filepath.SkipDir
+		}
+		return nil
+	})
+})
 
 // Long reports whether the long suites are wanted.
 func Long() bool { return os.Getenv("SCHED_LONG") != "" }
@@ -112,6 +123,7 @@ type Shell struct {
 
 // Command prepares a call of sched.
 func (s Shell) Command(ctx context.Context, args ...string) *exec.Cmd {
+	noteSources()
 	cmd := exec.CommandContext(ctx, Binary, args...)
 	cmd.Dir, cmd.Env = s.Dir, append(os.Environ(), "SCHED_CONFIG="+s.Config)
 	return cmd

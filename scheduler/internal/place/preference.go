@@ -41,10 +41,13 @@ type slowKey struct {
 }
 
 // slowUse keeps a slow card from setting the pace of several, unless the shape could never run without.
+// For a job of one card it is the last choice.
 func (c *Cluster) slowUse(s *Shape) slowUse {
 	f := c.survey()
-	if !f.hasSlow || s.Cards*s.MaxNodes < 2 {
+	if !f.hasSlow || s.Cards == 0 {
 		return slowAsAny
+	} else if s.Cards*s.MaxNodes == 1 {
+		return slowLast
 	}
 	key := slowKey{f.keyOf(s), s.MinNodes}
 	if f.slowUses[key] == slowAsAny {

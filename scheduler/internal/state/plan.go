@@ -34,6 +34,15 @@ func (v *View) Matches(owner string, spec *schedv1.JobSpec) []*schedv1.Match {
 	return v.cluster.Matches(place.ShapeOf(owner, spec))
 }
 
+// Doubt names the classes of card that admit the job and meet none of its preferred alternatives, or returns nil.
+func (v *View) Doubt(owner string, spec *schedv1.JobSpec) *schedv1.Refusal {
+	if len(spec.GetPreferred()) == 0 {
+		return nil
+	}
+	defer v.consult()()
+	return v.cluster.Doubt(place.ShapeOf(owner, spec))
+}
+
 // Plan is one round of placement.
 type Plan struct {
 	Commands []*statepb.Command
