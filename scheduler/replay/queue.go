@@ -79,6 +79,7 @@ func (w *Workload) Queue(ctx context.Context, policy string) (*Queueing, error) 
 		for r.Advance(at); len(coming) > 0 && !coming[0].Submitted.After(at); coming = coming[1:] {
 			f := coming[0]
 			if f.refused = r.Refuse(f.Queue, f.Shape) != nil; !f.refused {
+				f.Typical = r.TypicalRun()
 				r.Submit(&f.Job, f.lasts, place.Element{})
 				r.Learn(f.Shape, 1)
 			}

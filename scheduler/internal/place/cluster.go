@@ -247,6 +247,9 @@ func (c *Cluster) Release(id RunID, node string, at time.Time) {
 		delete(c.runs, id)
 		q.runs.Delete(r)
 		c.stopping.Delete(r)
+		if r.job.Limit == 0 && milli > 0 {
+			c.mix.learnRun(time.Duration(at.UnixNano() - r.start))
+		}
 	}
 }
 

@@ -79,6 +79,7 @@ type Job struct {
 	Submitted time.Time
 	Limit     time.Duration // 0 for none
 	Grace     time.Duration // that it has to stop in
+	Typical   time.Duration // the cluster's TypicalRun when it was submitted
 	NoRestart bool
 	// Elements yields those that could start now.
 	Elements iter.Seq[Element]

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 )
 
 const (
@@ -50,6 +51,7 @@ type mix struct {
 	learnt []Seen // what the costs are made from
 	// Arrivals in all, and by when learnt was last set.
 	arrivals, learntAt int64
+	typicalRun         time.Duration
 }
 
 // Learn notes a job that has been submitted, and how many elements it has.
@@ -85,23 +87,34 @@ func (c *Cluster) Learn(s *Shape, elements int) {
 	}
 }
 
+// TypicalRun is how long recent runs without a time limit have lasted.
+func (c *Cluster) TypicalRun() time.Duration { return c.mix.typicalRun }
+
+// learnRun moves the typical run slowly, and no single long one moves it far.
+func (m *mix) learnRun(lasted time.Duration) {
+	m.typicalRun += (min(max(lasted, 0), 48*time.Hour) - m.typicalRun) / 64
+}
+
 // History is what a cluster has gathered from jobs that may be long gone.
 type History struct {
 	Seen, Learnt       []Seen
 	Arrivals, LearntAt int64
 	Use                []Use
+	TypicalRun         time.Duration
 }
 
 // History copies it now. The function that it returns may be called beside later changes.
 func (c *Cluster) History() func() History {
 	m, rows := c.mix, maps.Clone(c.ledger.rows)
 	m.seen = maps.Clone(m.seen)
-	return func() History { return History{m.seen.sorted(), m.learnt, m.arrivals, m.learntAt, sortedUse(rows)} }
+	return func() History {
+		return History{m.seen.sorted(), m.learnt, m.arrivals, m.learntAt, sortedUse(rows), m.typicalRun}
+	}
 }
 
 // Recall gives a new cluster the history of another.
 func (c *Cluster) Recall(h History) {
-	c.mix, c.fleet = mix{seen: tally{}, learnt: h.Learnt, arrivals: h.Arrivals, learntAt: h.LearntAt}, nil
+	c.mix, c.fleet = mix{seen: tally{}, learnt: h.Learnt, arrivals: h.Arrivals, learntAt: h.LearntAt, typicalRun: h.TypicalRun}, nil
 	for _, seen := range h.Seen {
 		c.mix.seen[seen.Kind] = seen.Count
 	}

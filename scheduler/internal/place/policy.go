@@ -71,9 +71,9 @@ func bestFit(c *Cluster, n *Node, s *Shape, _ int) int64 {
 // bySize lets short and small jobs go first, but never by more than six days. A gang counts as smaller than it is,
 // since whole nodes take long enough to come free. docs/replay.md says how the settings were chosen.
 func bySize(j *Job) time.Duration {
-	const free, unlimited, most = time.Hour, 12 * time.Hour, 6 * 24 * time.Hour
+	const free, most = time.Hour, 6 * 24 * time.Hour
 	if j.Limit == 0 {
-		return unlimited
+		return max(j.Typical-free, 0) // whatever its size, so that such jobs keep their order
 	}
 	size := math.Pow(max(float64(j.Shape.milli())/WholeCard, 1), 0.75)
 	if j.Shape.MinNodes > 1 {

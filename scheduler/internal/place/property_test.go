@@ -233,8 +233,8 @@ func TestAWideJobStartsUnderAnEndlessStream(t *testing.T) {
 		small := Job{Shape: &Shape{MinNodes: 1, MaxNodes: 1, Cards: 1, CardMilli: WholeCard, CPUMilli: 1000, Memory: 1 << 30}, Limit: pick(random, 0, time.Hour)}
 		width := 2 + random.IntN(3)
 		wide, handicap := Job{Limit: pick(random, 0, time.Hour, 3*time.Hour), Shape: pick(random,
-			cardsShape(width, 4), &Shape{MinNodes: width, MaxNodes: width, CPUMilli: 4000}, &Shape{MinNodes: width, MaxNodes: width, Memory: 4 << 30})}, 12*time.Hour
-		if wide.Limit == time.Hour {
+			cardsShape(width, 4), &Shape{MinNodes: width, MaxNodes: width, CPUMilli: 4000}, &Shape{MinNodes: width, MaxNodes: width, Memory: 4 << 30})}, 6*time.Hour
+		if wide.Limit <= time.Hour {
 			handicap = 0
 		} else if strings.HasSuffix(t.Name(), "=0") {
 			wide.Limit, handicap = 5000*time.Hour, 6*24*time.Hour

@@ -81,7 +81,7 @@ func (s *sim) submit(name string, job Job, elements int) *simJob {
 	for position := range uint32(elements) {
 		j.waiting = append(j.waiting, Element{Position: position})
 	}
-	j.ID, j.Submitted = uint64(len(s.jobs)+1), s.now
+	j.ID, j.Submitted, j.Typical = uint64(len(s.jobs)+1), s.now, s.TypicalRun()
 	j.Elements = func(yield func(Element) bool) { slices.Values(j.waiting)(yield) }
 	s.jobs = append(s.jobs, j)
 	s.requeue(j)

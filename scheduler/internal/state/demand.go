@@ -1,6 +1,8 @@
 package state
 
 import (
+	"time"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sched/sched/protocol/schedv1"
@@ -41,6 +43,7 @@ func (d demand) shapeOf(owner string, spec *schedv1.JobSpec) *sharedShape {
 func (v *View) addDemand(record *statepb.Job) {
 	id, shared := record.GetId(), v.demand.shapeOf(record.GetOwner(), record.GetSpec())
 	j := place.JobOf(id, record.GetSpec(), shared.shape, timeOf(record.GetSubmittedAt()))
+	j.Typical = time.Duration(record.GetTypicalRun())
 	j.Elements = func(yield func(place.Element) bool) { v.startable(v.jobs.get(id))(yield) }
 	shared.jobs++
 	v.demand.jobs[id], v.demand.shapes[shared.traits] = openJob{j, shared}, shared

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"time"
+
 	"github.com/sched/sched/scheduler/internal/place"
 	"github.com/sched/sched/scheduler/internal/state/statepb"
 )
@@ -17,7 +19,7 @@ func encodeHistory(h place.History) *statepb.History {
 		return &statepb.Seen{Cards: int64(s.Cards), CardMilli: s.CardMilli, CpuMilli: s.CPUMilli, MemoryBytes: s.Memory, Models: s.Models, Count: s.Count}
 	}
 	return &statepb.History{
-		Seen: mapped(h.Seen, seen), Learnt: mapped(h.Learnt, seen), Arrivals: h.Arrivals, LearntAt: h.LearntAt,
+		Seen: mapped(h.Seen, seen), Learnt: mapped(h.Learnt, seen), Arrivals: h.Arrivals, LearntAt: h.LearntAt, TypicalRun: int64(h.TypicalRun),
 		Use: mapped(h.Use, func(u place.Use) *statepb.Use {
 			return &statepb.Use{Day: u.Day, Queue: u.Queue, User: u.User, Amount: u.Amount}
 		}),
@@ -31,6 +33,7 @@ func decodeHistory(h *statepb.History) place.History {
 	}
 	return place.History{
 		Seen: mapped(h.GetSeen(), seen), Learnt: mapped(h.GetLearnt(), seen), Arrivals: h.GetArrivals(), LearntAt: h.GetLearntAt(),
+		TypicalRun: time.Duration(h.GetTypicalRun()),
 		Use: mapped(h.GetUse(), func(u *statepb.Use) place.Use {
 			return place.Use{UseKey: place.UseKey{Day: u.GetDay(), Queue: u.GetQueue(), User: u.GetUser()}, Amount: u.GetAmount()}
 		}),

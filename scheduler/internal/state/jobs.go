@@ -28,6 +28,7 @@ func (t *transition) submit(s *statepb.Submit) (uint64, error) {
 	j := &statepb.Job{
 		Id: t.header.GetLastJob(), Owner: s.GetOwner(), IdempotencyKey: s.GetIdempotencyKey(),
 		Spec: s.GetSpec(), SubmittedAt: t.now, Held: s.GetSpec().GetHold(), WaitsFor: slices.Clone(s.GetSpec().GetAfter()),
+		TypicalRun: int64(t.cluster.TypicalRun()),
 	}
 	t.jobs.put(j.GetId(), j)
 	t.record("job %d: submitted", j.GetId())

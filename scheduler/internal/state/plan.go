@@ -59,7 +59,7 @@ func (v *View) Plan(now time.Time, silent map[string]bool, fresh []*statepb.Subm
 		spec := s.GetSpec()
 		record := &statepb.Job{Id: firstFreshID + uint64(i), Spec: spec, Held: spec.GetHold(), WaitsFor: spec.GetAfter()}
 		j := place.JobOf(record.GetId(), spec, v.demand.shapeOf(s.GetOwner(), spec).shape, now)
-		j.Elements, round.Fresh = v.startable(record), append(round.Fresh, j)
+		j.Elements, j.Typical, round.Fresh = v.startable(record), v.cluster.TypicalRun(), append(round.Fresh, j)
 	}
 	outcome := v.cluster.Plan(round)
 	plan := Plan{Revisit: outcome.Revisit}

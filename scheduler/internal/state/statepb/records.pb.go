@@ -338,11 +338,13 @@ func (x *Header) GetMaintenance() []*schedv1.Maintenance {
 type History struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workload so far, and as it was when the packing last followed it.
-	Seen          []*Seen `protobuf:"bytes,1,rep,name=seen,proto3" json:"seen,omitempty"`
-	Learnt        []*Seen `protobuf:"bytes,2,rep,name=learnt,proto3" json:"learnt,omitempty"`
-	Arrivals      int64   `protobuf:"varint,3,opt,name=arrivals,proto3" json:"arrivals,omitempty"`
-	LearntAt      int64   `protobuf:"varint,4,opt,name=learnt_at,json=learntAt,proto3" json:"learnt_at,omitempty"`
-	Use           []*Use  `protobuf:"bytes,5,rep,name=use,proto3" json:"use,omitempty"`
+	Seen     []*Seen `protobuf:"bytes,1,rep,name=seen,proto3" json:"seen,omitempty"`
+	Learnt   []*Seen `protobuf:"bytes,2,rep,name=learnt,proto3" json:"learnt,omitempty"`
+	Arrivals int64   `protobuf:"varint,3,opt,name=arrivals,proto3" json:"arrivals,omitempty"`
+	LearntAt int64   `protobuf:"varint,4,opt,name=learnt_at,json=learntAt,proto3" json:"learnt_at,omitempty"`
+	Use      []*Use  `protobuf:"bytes,5,rep,name=use,proto3" json:"use,omitempty"`
+	// How long recent runs without a time limit have lasted, in nanoseconds.
+	TypicalRun    int64 `protobuf:"varint,6,opt,name=typical_run,json=typicalRun,proto3" json:"typical_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -410,6 +412,13 @@ func (x *History) GetUse() []*Use {
 		return x.Use
 	}
 	return nil
+}
+
+func (x *History) GetTypicalRun() int64 {
+	if x != nil {
+		return x.TypicalRun
+	}
+	return 0
 }
 
 // How often jobs have needed this of a node.
@@ -592,7 +601,9 @@ type Job struct {
 	// The first element that did not succeed, which speaks for the array.
 	FirstUnsuccessful *uint32 `protobuf:"varint,16,opt,name=first_unsuccessful,json=firstUnsuccessful,proto3,oneof" json:"first_unsuccessful,omitempty"`
 	// How many of its waiting elements have had others stopped for them.
-	Claims        uint32 `protobuf:"varint,20,opt,name=claims,proto3" json:"claims,omitempty"`
+	Claims uint32 `protobuf:"varint,20,opt,name=claims,proto3" json:"claims,omitempty"`
+	// The cluster's typical run when it was submitted, which fixes its place in line.
+	TypicalRun    int64 `protobuf:"varint,21,opt,name=typical_run,json=typicalRun,proto3" json:"typical_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -742,6 +753,13 @@ func (x *Job) GetFirstUnsuccessful() uint32 {
 func (x *Job) GetClaims() uint32 {
 	if x != nil {
 		return x.Claims
+	}
+	return 0
+}
+
+func (x *Job) GetTypicalRun() int64 {
+	if x != nil {
+		return x.TypicalRun
 	}
 	return 0
 }
@@ -1303,13 +1321,15 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\bsettings\x18\x06 \x01(\v2\x12.sched.v1.SettingsR\bsettings\x12$\n" +
 	"\x0eno_loss_before\x18\a \x01(\x03R\fnoLossBefore\x12'\n" +
 	"\x06queues\x18\x14 \x03(\v2\x0f.sched.v1.QueueR\x06queues\x127\n" +
-	"\vmaintenance\x18\x15 \x03(\v2\x15.sched.v1.MaintenanceR\vmaintenance\"\xc1\x01\n" +
+	"\vmaintenance\x18\x15 \x03(\v2\x15.sched.v1.MaintenanceR\vmaintenance\"\xe2\x01\n" +
 	"\aHistory\x12(\n" +
 	"\x04seen\x18\x01 \x03(\v2\x14.sched.state.v1.SeenR\x04seen\x12,\n" +
 	"\x06learnt\x18\x02 \x03(\v2\x14.sched.state.v1.SeenR\x06learnt\x12\x1a\n" +
 	"\barrivals\x18\x03 \x01(\x03R\barrivals\x12\x1b\n" +
 	"\tlearnt_at\x18\x04 \x01(\x03R\blearntAt\x12%\n" +
-	"\x03use\x18\x05 \x03(\v2\x13.sched.state.v1.UseR\x03use\"\xa9\x01\n" +
+	"\x03use\x18\x05 \x03(\v2\x13.sched.state.v1.UseR\x03use\x12\x1f\n" +
+	"\vtypical_run\x18\x06 \x01(\x03R\n" +
+	"typicalRun\"\xa9\x01\n" +
 	"\x04Seen\x12\x14\n" +
 	"\x05cards\x18\x01 \x01(\x03R\x05cards\x12\x1d\n" +
 	"\n" +
@@ -1322,7 +1342,7 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\x03day\x18\x01 \x01(\x03R\x03day\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x16\n" +
-	"\x06amount\x18\x04 \x01(\x03R\x06amount\"\xbe\x04\n" +
+	"\x06amount\x18\x04 \x01(\x03R\x06amount\"\xdf\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12'\n" +
@@ -1342,7 +1362,9 @@ const file_sched_state_v1_records_proto_rawDesc = "" +
 	"\tcancelled\x18\x0e \x01(\rR\tcancelled\x12)\n" +
 	"\x06closed\x18\x0f \x01(\v2\x11.sched.v1.FailureR\x06closed\x122\n" +
 	"\x12first_unsuccessful\x18\x10 \x01(\rH\x00R\x11firstUnsuccessful\x88\x01\x01\x12\x16\n" +
-	"\x06claims\x18\x14 \x01(\rR\x06claimsB\x15\n" +
+	"\x06claims\x18\x14 \x01(\rR\x06claims\x12\x1f\n" +
+	"\vtypical_run\x18\x15 \x01(\x03R\n" +
+	"typicalRunB\x15\n" +
 	"\x13_first_unsuccessful\"\xa6\x03\n" +
 	"\aElement\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x1a\n" +
