@@ -36,6 +36,12 @@ func (s *Store) Members() []Member {
 	return members
 }
 
+// Unreachable reports whether this server leads, and its last heartbeat did not reach the named one.
+func (s *Store) Unreachable(name string) bool {
+	r := s.currentReign()
+	return r != nil && s.transport.followers.get(name, r.term).away
+}
+
 func servers(r *raft.Raft) []raft.Server { return r.GetConfiguration().Configuration().Servers }
 
 func findServer(r *raft.Raft, name string) (raft.Server, bool) {

@@ -28,9 +28,12 @@ func newMembersCommand(app *app) *cobra.Command {
 			}
 			return app.print(resp.GetMembers(), render.Table([]string{"NAME", "ADDRESS", "ROLE"}, resp.GetMembers(), func(m *schedv1.Member) []string {
 				role := "follower"
-				if m.GetLeader() {
+				switch {
+				case m.GetLeader():
 					role = "leader"
-				} else if !m.GetVoter() {
+				case m.GetUnreachable():
+					role = "unreachable"
+				case !m.GetVoter():
 					role = "catching up"
 				}
 				return []string{m.GetName(), m.GetAddress(), role}

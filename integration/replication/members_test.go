@@ -100,6 +100,25 @@ func TestFilesOutliveTheRemovalOfBothTheirHolders(t *testing.T) {
 	kept(c.Shell)
 }
 
+func TestMembersShowsWhichServerIsDown(t *testing.T) {
+	t.Parallel()
+	c := rig.Start(t, 3, 0)
+	down := c.Leader()
+	unreachable := func() (names []string) {
+		for _, m := range c.Members() {
+			if m.Unreachable {
+				names = append(names, m.Name)
+			}
+		}
+		return names
+	}
+	down.Kill()
+	rig.Eventually(t, "the dead server alone is unreachable", func() bool { return slices.Equal(unreachable(), []string{down.Name}) })
+	rig.Contains(t, c.Exits(0, "cluster", "members").Stdout, "unreachable")
+	down.Start()
+	rig.Eventually(t, "every server is reached", func() bool { return len(unreachable()) == 0 })
+}
+
 func TestDeadServerIsReplacedUnderItsName(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 3, 1)

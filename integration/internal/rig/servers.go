@@ -15,6 +15,7 @@ import (
 type Member struct {
 	Name, Address string
 	Leader, Voter bool
+	Unreachable   bool
 }
 
 // Members lists the servers.

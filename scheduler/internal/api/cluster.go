@@ -30,7 +30,10 @@ func (s *Server) ListMembers(context.Context, *schedv1.ListMembersRequest) (*sch
 	return read(s, func(v *state.View) (*schedv1.ListMembersResponse, error) {
 		resp := &schedv1.ListMembersResponse{}
 		for _, m := range members {
-			resp.Members = append(resp.Members, &schedv1.Member{Name: m.Name, Leader: m.Leader, Voter: m.Voter, Address: v.Member(m.Name).GetServer().GetApi()})
+			resp.Members = append(resp.Members, &schedv1.Member{
+				Name: m.Name, Leader: m.Leader, Voter: m.Voter,
+				Address: v.Member(m.Name).GetServer().GetApi(), Unreachable: s.Store.Unreachable(m.Name),
+			})
 		}
 		return resp, nil
 	})
