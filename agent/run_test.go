@@ -120,6 +120,20 @@ func TestNothingStartsIfPreparingFails(t *testing.T) {
 	}
 }
 
+func TestDiskThatFillsBeforeTheStartIsTheNodesFault(t *testing.T) {
+	r := newRig(t)
+	j := r.assign(`echo ran >$MEET/ran`, inGang(0))
+	j.report("prepared", (*wire.Report).GetPrepared)
+	task := filepath.Join(r.data("work"), must(os.ReadDir(r.data("work")))[0].Name(), "tasks", "0.0")
+	must(0, os.MkdirAll(task, 0o700))
+	must(0, os.Symlink("/dev/full", filepath.Join(task, "exit.json.draft")))
+	j.enter(wire.Phase_PHASE_START)
+	expectWords(t, j.fails(schedv1.Cause_CAUSE_NODE_UNFIT).GetDrain(), "no space left")
+	if r.met("ran") != "" {
+		t.Error("a task ran")
+	}
+}
+
 func TestRootRunsJobsAsTheirOwners(t *testing.T) {
 	nobody, err := account.Lookup("nobody")
 	if os.Geteuid() != 0 || err != nil {

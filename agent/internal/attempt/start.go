@@ -93,6 +93,8 @@ func (a *Attempt) startShim(ctx context.Context, dir string, spec shim.Spec, std
 	}
 	failed, notFound := shim.Recover(dir)
 	switch {
+	case errors.Is(err, shim.ErrUnwritable):
+		return nil, broken(err)
 	case errors.Is(err, shim.ErrLeaseExpired) || notFound == nil && (failed.Exit().Fenced || failed.Exit().Lost):
 		return nil, lost(err)
 	case notFound != nil: // the shim itself did not start

@@ -32,6 +32,9 @@ const (
 // MarkVariable is the variable by which a task's processes are found if its shim dies.
 const MarkVariable = "SCHED_TASK_MARK"
 
+// ErrUnwritable is why no task starts on a full or failing disk.
+var ErrUnwritable = errors.New("cannot write the task's records")
+
 var errNewerFormat = errors.New("it was written by a newer sched; upgrade this agent")
 
 // LogPath is the file that takes the output of a task that was given no files of its own.

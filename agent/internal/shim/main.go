@@ -108,7 +108,7 @@ func begin(dir string, o orders, handshake io.Reader) (*supervisor, error) {
 		s.leaseEnded = watchLease(o.Spec.Lease, left)
 	}
 	if err := reserveExit(dir); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrUnwritable, err)
 	}
 	if o.Logged {
 		if s.output, err = startRelay(o.Spec); err != nil {

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -97,6 +98,9 @@ func Start(self []string, dir string, spec Spec, stdio []*os.File) (*Task, error
 		return task, nil
 	}
 	<-task.Done()
+	if cause, ok := strings.CutPrefix(string(answer), ErrUnwritable.Error()); ok {
+		return nil, fmt.Errorf("%w%s", ErrUnwritable, cause)
+	}
 	return nil, errors.New(cmp.Or(string(answer), fmt.Sprintf("the shim died while it started %q", spec.Command[0])))
 }
 
