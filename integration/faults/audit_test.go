@@ -91,7 +91,7 @@ func auditJobs(l *load, events []event) {
 		switch state := job.GetState(); {
 		case job.GetName() != p.spec.GetName():
 			breach(t, noJobLost, "job %d was %s, and is %q now: %v", p.id, p.spec.GetName(), job.GetName(), err)
-		case state != schedv1.JobState_JOB_STATE_SUCCEEDED && (state != schedv1.JobState_JOB_STATE_CANCELLED || !p.cancelled):
+		case state != schedv1.JobState_JOB_STATE_SUCCEEDED && (state != schedv1.JobState_JOB_STATE_CANCELLED || !p.cancelled) && !outOfFreeRestarts(job):
 			breach(t, everyJobEnds, "job %d is %v: %s: %v", p.id, state, job.GetReason(), job.GetAttempts())
 		case p.result != nil && (state != p.result.GetState() || job.GetAttempt() != p.result.GetAttempt()):
 			breach(t, noRerun, "job %d was %v in attempt %d, and is %v in attempt %d", p.id, p.result.GetState(), p.result.GetAttempt(), state, job.GetAttempt())
@@ -100,6 +100,17 @@ func auditJobs(l *load, events []event) {
 		}
 	}
 	t.Logf("%d jobs were acknowledged: %v", len(l.jobs), states)
+}
+
+// outOfFreeRestarts recognises the one documented way in which faults alone fail a job.
+func outOfFreeRestarts(job *schedv1.Job) bool {
+	const freeRestarts = 20
+	otherCause := func(a *schedv1.Attempt) bool {
+		cause := a.GetFailure().GetCause()
+		return cause != schedv1.Cause_CAUSE_NODE_LOST && cause != schedv1.Cause_CAUSE_NODE_UNFIT
+	}
+	attempts := job.GetAttempts()
+	return job.GetState() == schedv1.JobState_JOB_STATE_FAILED && len(attempts) > freeRestarts && !slices.ContainsFunc(attempts, otherCause)
 }
 
 func auditAttempts(t testing.TB, spec *schedv1.JobSpec, job *schedv1.Job, events []event) {
