@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -23,6 +24,12 @@ const hung = time.Minute
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"sched": main}) }
 
 func TestScripts(t *testing.T) {
+	// Under nohup, children inherit an ignored SIGHUP. A caught signal reaches them with its default action.
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
 	examples, err := filepath.Abs("../../examples")
 	if err != nil {
 		t.Fatal(err)
