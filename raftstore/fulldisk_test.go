@@ -141,3 +141,31 @@ func TestFullDiskOnTheLeaderOfThree(t *testing.T) {
 		}
 	}
 }
+
+func TestLeaderNamesTheFollowersThatLackRoom(t *testing.T) {
+	if !withOwnMounts(t) {
+		return
+	}
+	dirs := []string{smallDisk(t), smallDisk(t), smallDisk(t)}
+	c := emptyCluster(t, never)
+	for _, dir := range dirs {
+		c.join(dir, new(listMachine))
+	}
+	a := c.leader()
+	free := fill(t, dirs[1])
+	c.apply(bulky("one is full"))
+	eventually(t, "b has refused", func() bool { return a.transport.followers.get("b", a.raft.CurrentTerm()).full })
+	must(t, a.Obstacle())
+
+	fill(t, dirs[2])
+	applied := make(chan error)
+	go func() {
+		_, err := a.Apply(t.Context(), []byte(bulky("both are full")+strings.Repeat("x", 2<<20)))
+		applied <- err
+	}()
+	eventually(t, "the leader knows", func() bool { return errors.Is(a.Obstacle(), syscall.ENOSPC) })
+	wantError(t, a.Obstacle(), "b and c", "free some space")
+	free()
+	must(t, <-applied)
+	must(t, a.Obstacle())
+}

@@ -32,7 +32,7 @@ func (g guardedLog) GetLog(index uint64, entry *raft.Log) error {
 
 // attempt makes a write. After any error but a full disk, what the file holds is in doubt, and the store fails.
 func (g guardedLog) attempt(write func() error) error {
-	known := g.store.Obstacle() != nil
+	known := g.store.ownObstacle() != nil
 	err := write()
 	if full := new(*fullDisk); err != nil && !errors.As(err, full) {
 		g.store.fail(err)

@@ -236,8 +236,10 @@ func (s *Store) outcome(err error) error {
 	}
 }
 
-// Obstacle returns what, on this server, keeps it from leading, such as a full disk.
-func (s *Store) Obstacle() error {
+// Obstacle returns what keeps this server from leading or committing, such as a full disk.
+func (s *Store) Obstacle() error { return cmp.Or(s.ownObstacle(), s.fullFollowers()) }
+
+func (s *Store) ownObstacle() error {
 	return cmp.Or(context.Cause(s.alive), s.disk.log.fullWithin(6*s.config.ElectionTimeout))
 }
 

@@ -86,7 +86,7 @@ func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, r
 	for {
 		err := t.replicate(id, target, req, resp)
 		if err == nil {
-			if !resp.Success && !resp.NoRetryBackoff && resp.Term <= req.Term {
+			if lacksRoom(req, resp) {
 				pause(t.store.alive, retryPause)
 				resp.NoRetryBackoff = true
 			}
@@ -96,6 +96,11 @@ func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, r
 			return err
 		}
 	}
+}
+
+// lacksRoom recognises entries that matched the follower's log, and were not stored. Any cause but a full disk stops that server.
+func lacksRoom(req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) bool {
+	return !resp.Success && !resp.NoRetryBackoff && resp.Term <= req.Term
 }
 
 func limitBatch(entries []*raft.Log) []*raft.Log {
@@ -116,6 +121,7 @@ func (t *transport) replicate(id raft.ServerID, target raft.ServerAddress, req *
 	err := t.NetworkTransport.AppendEntries(id, target, req, resp)
 	t.followers.update(string(id), req.Term, func(f *follower) {
 		f.caughtUp = err == nil && resp.Success && req.PrevLogEntry+uint64(len(req.Entries)) >= committed
+		f.full = err == nil && lacksRoom(req, resp)
 	})
 	return err
 }

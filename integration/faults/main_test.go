@@ -4,6 +4,7 @@ package faults
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -112,16 +113,23 @@ func TestFullDisksAreNamedAndOutlasted(t *testing.T) {
 	rig.Must(t, founder.resize(diskSize))
 	founder.AwaitReady()
 
-	for _, server := range w.servers {
-		w.fill(server)
-	}
-	api := w.pin(founder)
-	rig.Eventually(t, "a client is told of the full disk", func() bool {
-		_, err := api.Submit(t.Context(), ballast())
-		return strings.Contains(fmt.Sprint(err), "no space left on device")
-	})
-	for _, server := range w.servers {
-		rig.Must(t, server.resize(diskSize))
+	// A leader with room keeps its place, and can commit nothing.
+	followers := except(w.servers, w.named(w.Leader().Name))
+	for _, full := range [][]*host{followers, w.servers} {
+		for _, server := range full {
+			w.fill(server)
+		}
+		api := w.pin(founder)
+		rig.Eventually(t, "a client is told of the full disk", func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+			defer cancel()
+			_, err := api.Submit(ctx, ballast())
+			return strings.Contains(fmt.Sprint(err), "no space left on device")
+		})
+		for _, server := range full {
+			rig.Must(t, server.resize(diskSize))
+		}
+		w.Run("run", "--cpus", "0.1", "--", "true")
 	}
 	w.Run("release", kept)
 	w.Run("wait", kept)
@@ -156,6 +164,10 @@ func (plan trial) inNamespaces(t *testing.T, test string, progress io.Writer) (s
 	rig.Must(t, err)
 	var output bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+test+"$")
+	if deadline, ok := t.Deadline(); ok {
+		// A copy that hangs ends first, and shows where.
+		cmd.Args = append(cmd.Args, fmt.Sprint("-test.timeout=", time.Until(deadline)*9/10))
+	}
 	cmd.Env, cmd.Stdout = append(os.Environ(), trialVariable+"="+string(text)), io.MultiWriter(&output, progress)
 	cmd.Stderr = cmd.Stdout
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}

@@ -123,11 +123,6 @@ func (w *world) resumeNodes() {
 	}
 }
 
-func (n *nemesis) named(name string) *host {
-	hosts := n.hosts()
-	return hosts[slices.IndexFunc(hosts, func(h *host) bool { return h.Name == name })]
-}
-
 func except(hosts []*host, one *host) []*host {
 	return slices.DeleteFunc(slices.Clone(hosts), func(h *host) bool { return h == one })
 }

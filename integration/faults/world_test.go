@@ -47,6 +47,7 @@ func newWorld(t *testing.T) *world {
 			args = append(args, "--join", w.Run("token", "create", "--role", "server"))
 		}
 		w.servers = append(w.servers, w.addHost(fmt.Sprint("s", i+1), args...))
+		w.Servers = append(w.Servers, w.servers[i].Daemon)
 		w.Config = filepath.Join(w.servers[0].Data, "admin.yaml")
 	}
 	// Off the disks that are filled.
@@ -62,6 +63,11 @@ func newWorld(t *testing.T) *world {
 }
 
 func (w *world) hosts() []*host { return slices.Concat(w.servers, w.agents) }
+
+func (w *world) named(name string) *host {
+	hosts := w.hosts()
+	return hosts[slices.IndexFunc(hosts, func(h *host) bool { return h.Name == name })]
+}
 
 func (w *world) addHost(name string, args ...string) *host {
 	t, data := w.T, filepath.Join(w.Base, name)

@@ -23,6 +23,7 @@ const (
 	maxRequestBytes = 8 << 20
 	failurePause    = 10 * time.Millisecond
 	complaintEvery  = time.Minute
+	obstacleCheck   = time.Second // how long a caller waits on a commit before it is told what holds that up
 )
 
 // Bus carries messages to and from nodes, and may lose any of them.
@@ -74,20 +75,22 @@ func (l *Leader) Silent() map[string]bool {
 // Propose commits a command. The error is the command's own, or one of raftstore's.
 func (l *Leader) Propose(ctx context.Context, command *statepb.Command) (state.Result, error) {
 	r := request{command, make(chan state.Result, 1)}
-	select {
-	case l.requests <- r:
-	case <-ctx.Done():
-		return state.Result{}, ctx.Err()
-	case <-l.ctx.Done():
-		return state.Result{}, raftstore.ErrNotLeader
-	}
-	select {
-	case result := <-r.result:
-		return result, result.Err
-	case <-ctx.Done():
-		return state.Result{}, ctx.Err()
-	case <-l.ctx.Done():
-		return state.Result{}, raftstore.ErrUnknown
+	queue, outcome := l.requests, raftstore.ErrNotLeader
+	for overdue := time.Tick(obstacleCheck); ; {
+		select {
+		case queue <- r:
+			queue, outcome = nil, raftstore.ErrUnknown
+		case result := <-r.result:
+			return result, result.Err
+		case <-overdue:
+			if err := l.store.Obstacle(); err != nil {
+				return state.Result{}, fmt.Errorf("%w: %w", outcome, err)
+			}
+		case <-ctx.Done():
+			return state.Result{}, ctx.Err()
+		case <-l.ctx.Done():
+			return state.Result{}, outcome
+		}
 	}
 }
 
