@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
 )
@@ -44,6 +45,15 @@ func smallDisk(t *testing.T) string {
 	}
 	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
 	return dir
+}
+
+func threeOnSmallDisks(t *testing.T, election time.Duration) *cluster {
+	dirs := []string{smallDisk(t), smallDisk(t), smallDisk(t)} // first, so that they are unmounted last
+	c := emptyCluster(t, election)
+	for _, dir := range dirs {
+		c.join(dir, new(listMachine))
+	}
+	return c
 }
 
 // fill takes all the room on dir's disk, until free is called.
@@ -120,11 +130,7 @@ func TestFullDiskOnTheLeaderOfThree(t *testing.T) {
 	if !withOwnMounts(t) {
 		return
 	}
-	dirs := []string{smallDisk(t), smallDisk(t), smallDisk(t)}
-	c := emptyCluster(t, testElection)
-	for _, dir := range dirs {
-		c.join(dir, new(listMachine))
-	}
+	c := threeOnSmallDisks(t, testElection)
 	full := c.leader()
 	free := fill(t, full.dir)
 	for i := range 5 {
@@ -146,18 +152,14 @@ func TestLeaderNamesTheFollowersThatLackRoom(t *testing.T) {
 	if !withOwnMounts(t) {
 		return
 	}
-	dirs := []string{smallDisk(t), smallDisk(t), smallDisk(t)}
-	c := emptyCluster(t, never)
-	for _, dir := range dirs {
-		c.join(dir, new(listMachine))
-	}
+	c := threeOnSmallDisks(t, never)
 	a := c.leader()
-	free := fill(t, dirs[1])
+	free := fill(t, c.servers[1].dir)
 	c.apply(bulky("one is full"))
 	eventually(t, "b has refused", func() bool { return a.transport.followers.get("b", a.raft.CurrentTerm()).full })
 	must(t, a.Obstacle())
 
-	fill(t, dirs[2])
+	fill(t, c.servers[2].dir)
 	applied := make(chan error)
 	go func() {
 		_, err := a.Apply(t.Context(), []byte(bulky("both are full")+strings.Repeat("x", 2<<20)))
